@@ -1,0 +1,1 @@
+"""A firewall between an LLM agent and its tools."""

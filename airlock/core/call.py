@@ -1,0 +1,86 @@
+"""One call on its way through the pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from airlock.core.claims import Claim, Refuse
+    from airlock.core.context import AirlockContext
+    from airlock.core.errors import Refusal
+    from airlock.core.response import AirlockResponse
+    from airlock.core.tool import Tool
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class Question:
+    """Why a person must be asked. With `approvers`, only a holder of one of these roles will do."""
+
+    rule: str
+    reason: str
+    approvers: tuple[str, ...] = ()
+    hint: str | None = None
+    origins: tuple[tuple[str, str], ...] = ()  # (parameter, the tool that its value came from)
+
+
+class Hold(Protocol):
+    """Something that admission took."""
+
+    def release(self) -> None:
+        """Give it back: the tool did not run."""
+
+    def settle(self, call: Call) -> None:
+        """Account for the call, which has run."""
+
+
+class Call:
+    """Stages read and write these fields. Class defaults keep a call cheap to make."""
+
+    # Set by the door.
+    passed: Any = None  # `self` and frameworks' objects, in the form that `gather` chose
+    approver: Callable[..., Any] | None = None  # a door's own way to ask a person
+    vouched = False  # a person wrote these arguments themselves
+
+    # Set by admission.
+    started = 0.0  # `time.perf_counter()`
+    restored: Mapping[str, str] = _NOTHING  # a real value -> the placeholder that was sent
+    injected: Mapping[str, Any] = _NOTHING
+    stripped: tuple[str, ...] = ()  # unknown arguments that were ignored and are to be reported
+    rule: str | None = None  # the rule that allowed the call
+    questions: tuple[Question, ...] = ()
+    shadowed: tuple[Refusal, ...] = ()  # what shadow mode let pass
+    cost: Decimal | None = None
+    claims: tuple[tuple[Claim, Refuse], ...] = ()
+    holds: tuple[Hold, ...] = ()
+    request: Any = None  # an `ApprovalRequest` that the door must put to the approver
+    approved: Any = None  # the `ApprovalRequest` that a person approved
+    replayed = False  # the effect has happened before: `result` is set and the tool must not run
+    ran = False
+
+    # The outcome.
+    result: Any = None
+    error: BaseException | None = None
+    refusal: AirlockResponse | None = None
+    masked: frozenset[str] = frozenset()  # the kinds that were masked
+
+    # Kept by the stages that report.
+    audit_id: str | None = None
+    span: Any = None
+
+    def __init__(self, tool: Tool, context: AirlockContext, sent: Any) -> None:
+        self.tool = tool
+        self.context = context
+        # The arguments as they came, by name or as JSON text. No stage changes what is inside.
+        self.sent = sent
+        # After validation, exactly what the tool receives, defaults included.
+        self.args: dict[str, Any] = sent
+
+
+# A stage. It stops the call by raising `Refusal`.
+Step = Callable[[Call], None]

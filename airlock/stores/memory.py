@@ -1,0 +1,292 @@
+"""The store of one process. It starts no threads: calls sweep out what has expired."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from math import inf
+from typing import Any, TypeVar
+
+from airlock.core.claims import Budget, Claim, Key, Lease, Rate, Shortfall, Spending, Swap
+
+_SWEEP_EVERY = 1.0
+_BAG_BYTES = 128 << 20  # for all bags together; past it, those written longest ago are dropped
+_ITEM_OVERHEAD = 200
+# A moving budget keeps this many sums at most. Each expires with its newest part, so never early.
+BUDGET_SLICES = 1440
+
+
+class _Window:
+    __slots__ = ("ends", "expires")
+
+    def __init__(self) -> None:
+        self.ends: deque[float] = deque()
+        self.expires = 0.0
+
+    def wait(self, claim: Rate, now: float) -> float | None:
+        ends = self.ends
+        while ends and ends[0] <= now:
+            ends.popleft()
+        if len(ends) < claim.limit:
+            return None
+        return ends[-claim.limit] - now if claim.limit else inf
+
+    def take(self, claim: Rate, now: float) -> None:
+        self.expires = end = now + claim.seconds
+        self.ends.append(end)
+
+    def give_back(self, claim: Rate, now: float) -> None:
+        if self.ends:
+            self.ends.pop()
+
+
+class _Account:
+    __slots__ = ("expires", "limit", "slices", "spent")
+
+    def __init__(self) -> None:
+        self.slices: deque[list[Any]] = deque()  # [opened, ends, amount]
+        self.spent = Decimal(0)
+        self.limit: Decimal | None = None
+        self.expires = 0.0
+
+    def total(self, now: float) -> Decimal:
+        while self.slices and self.slices[0][1] <= now:
+            self.spent -= self.slices.popleft()[2]
+        return self.spent
+
+    def wait(self, claim: Budget, now: float) -> float | None:
+        after = self.total(now) + claim.amount
+        if claim.limit is None or after <= claim.limit:
+            return None
+        for _, ends, amount in self.slices:
+            after -= amount
+            if after <= claim.limit:
+                return float(ends - now)
+        return inf
+
+    def take(self, claim: Budget, now: float) -> None:
+        if claim.amount < 0:
+            self._refund(-claim.amount)
+            return
+        seconds = inf if claim.seconds is None else claim.seconds
+        if not self.slices or now - self.slices[-1][0] >= seconds / BUDGET_SLICES:
+            self.slices.append([now, 0.0, Decimal(0)])
+        newest = self.slices[-1]
+        self.expires = newest[1] = now + seconds
+        newest[2] += claim.amount
+        self.spent += claim.amount
+        if claim.limit is not None:
+            self.limit = claim.limit
+
+    def give_back(self, claim: Budget, now: float) -> None:
+        self._refund(claim.amount)
+
+    def _refund(self, amount: Decimal) -> None:
+        for part in reversed(self.slices):
+            returned = min(amount, part[2])
+            part[2] -= returned
+            self.spent -= returned
+            amount -= returned
+            if not amount:
+                return
+
+
+class _Places:
+    __slots__ = ("expires", "holders")
+
+    def __init__(self) -> None:
+        self.holders: set[str] = set()
+        self.expires = 0.0
+
+    def wait(self, claim: Lease, now: float) -> float | None:
+        return None if len(self.holders) < claim.limit else inf
+
+    def take(self, claim: Lease, now: float) -> None:
+        self.holders.add(claim.holder)
+        self.expires = inf
+
+    def give_back(self, claim: Lease, now: float) -> None:
+        self.holders.discard(claim.holder)
+        self.expires = inf if self.holders else 0.0
+
+
+class _Record:
+    __slots__ = ("expires", "value")
+
+    def __init__(self) -> None:
+        self.value: bytes | None = None
+        self.expires = 0.0
+
+    def read(self, now: float) -> bytes | None:
+        return self.value if now < self.expires else None
+
+    def wait(self, claim: Swap, now: float) -> float | None:
+        return None if self.read(now) == claim.old else inf
+
+    def take(self, claim: Swap, now: float) -> None:
+        self.value = claim.new
+        self.expires = 0.0 if claim.new is None else inf if claim.ttl is None else now + claim.ttl
+
+    def give_back(self, claim: Swap, now: float) -> None:
+        if self.read(now) == claim.new:
+            self.take(Swap(claim.key, claim.new, claim.old, claim.ttl), now)
+
+
+class _Bag:
+    __slots__ = ("expires", "items", "size")
+
+    def __init__(self) -> None:
+        self.items: OrderedDict[str, bytes] = OrderedDict()
+        self.size = 0
+        self.expires = 0.0
+
+
+_ENTRY_TYPES: dict[type, Any] = {Rate: _Window, Budget: _Account, Lease: _Places, Swap: _Record}
+_Entry = TypeVar("_Entry", _Account, _Record)
+
+
+class MemoryStore:
+    """See `airlock.core.ports.Store` for what each operation promises."""
+
+    blocking = False
+
+    def __init__(self) -> None:
+        self.secret = _process_secret()
+        self._entries: dict[Key, Any] = {}
+        self._bags: OrderedDict[Key, _Bag] = OrderedDict()
+        self._bag_bytes = 0
+        self._next_sweep = -inf
+        self._lock = threading.Lock()
+        _stores.add(self)
+
+    def reserve(
+        self, claims: Sequence[Claim], now: float | None = None, dry: bool = False
+    ) -> Shortfall | None:
+        with self._lock:
+            if now is None:
+                now = time.time()
+            if now >= self._next_sweep:
+                self._sweep(now)
+            entries = self._entries
+            for claim in claims:
+                entry = entries.get(claim.key)
+                if entry is None:
+                    entry = entries[claim.key] = _ENTRY_TYPES[type(claim)]()
+                wait = entry.wait(claim, now)
+                if wait is not None:
+                    return Shortfall(claims.index(claim), None if wait == inf else wait)
+            if not dry:
+                for claim in claims:
+                    entries[claim.key].take(claim, now)
+        return None
+
+    def release(self, claims: Sequence[Claim], now: float | None = None) -> None:
+        with self._lock:
+            for claim in claims:
+                if entry := self._entries.get(claim.key):
+                    entry.give_back(claim, _time(now))
+
+    def spending(self, space: str | None = None, now: float | None = None) -> list[Spending]:
+        with self._lock:
+            accounts = self._live(_Account, space, _time(now))
+            return [Spending(key, a.total(_time(now)), a.limit) for key, a in accounts.items()]
+
+    def get(self, key: Key, now: float | None = None) -> bytes | None:
+        with self._lock:
+            record: _Record | None = self._entries.get(key)
+            return record.read(_time(now)) if record else None
+
+    def records(self, space: str, now: float | None = None) -> list[bytes]:
+        with self._lock:
+            records = self._live(_Record, space, _time(now)).values()
+            return [record.value for record in records if record.value is not None]
+
+    def remember(
+        self,
+        bag: Key,
+        items: Mapping[str, bytes],
+        ttl: float,
+        capacity: int,
+        now: float | None = None,
+    ) -> int:
+        with self._lock:
+            now = _time(now)
+            if now >= self._next_sweep:
+                self._sweep(now)
+            held = self._drop(bag)
+            if held is None or held.expires <= now:
+                held = _Bag()
+            for name, value in items.items():
+                if (old := held.items.pop(name, None)) is not None:
+                    held.size -= len(old) + _ITEM_OVERHEAD
+                held.items[name] = value
+                held.size += len(value) + _ITEM_OVERHEAD
+            dropped = 0
+            while len(held.items) > capacity or held.size > _BAG_BYTES:
+                held.size -= len(held.items.popitem(last=False)[1]) + _ITEM_OVERHEAD
+                dropped += 1
+            while self._bag_bytes + held.size > _BAG_BYTES:
+                self._drop(next(iter(self._bags)))
+            held.expires = now + ttl
+            self._bags[bag] = held
+            self._bag_bytes += held.size
+            return dropped
+
+    def recall(
+        self, bag: Key, names: Sequence[str], now: float | None = None
+    ) -> list[bytes | None]:
+        with self._lock:
+            held = self._bags.get(bag)
+            if held is None or held.expires <= _time(now):
+                return [None] * len(names)
+            return [held.items.get(name) for name in names]
+
+    def _drop(self, bag: Key) -> _Bag | None:
+        held = self._bags.pop(bag, None)
+        if held:
+            self._bag_bytes -= held.size
+        return held
+
+    def _live(self, kind: type[_Entry], space: str | None, now: float) -> dict[Key, _Entry]:
+        return {
+            key: entry
+            for key, entry in self._entries.items()
+            if type(entry) is kind and space in (None, key[0]) and now < entry.expires
+        }
+
+    def _sweep(self, now: float) -> None:
+        # A new dict, since one that has had keys deleted keeps its size.
+        self._entries = {key: e for key, e in self._entries.items() if now < e.expires}
+        for key in [key for key, bag in self._bags.items() if bag.expires <= now]:
+            self._drop(key)
+        # Sweeping a larger store less often keeps its share of the time the same.
+        self._next_sweep = now + _SWEEP_EVERY + (len(self._entries) + len(self._bags)) / 20_000
+
+
+def _time(now: float | None) -> float:
+    return time.time() if now is None else now
+
+
+def _process_secret() -> bytes:
+    if key := os.environ.get("AIRLOCK_KEY"):
+        from hashlib import blake2b
+
+        return blake2b(os.fsencode(key), digest_size=32, person=b"airlock-memory").digest()
+    return _RANDOM_SECRET
+
+
+def _unlock_after_fork() -> None:
+    """A thread that held a lock does not exist in the child."""
+    for store in _stores:
+        store._lock = threading.Lock()
+
+
+_RANDOM_SECRET = os.urandom(32)
+_stores: weakref.WeakSet[MemoryStore] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)

@@ -1,0 +1,85 @@
+"""Side-by-side timing. A benchmark module defines `rows()`.
+
+Peers live in environments of their own, so each side of a comparison runs in a process.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT.parent / "shared" / "data"
+
+
+@dataclass
+class Row:
+    """One line of the table. `target` is the largest ratio of ours to theirs that meets the goal."""
+
+    case: str
+    ours: float
+    unit: str = "µs"
+    peer: str = ""
+    theirs: float | None = None
+    target: float | None = None
+
+
+def environment(name, *requirements):
+    """The Python of an environment that holds `requirements`, made on first use."""
+    folder = ROOT / ".peers" / name
+    python, stamp = folder / "bin" / "python", folder / "requirements"
+    if not stamp.exists() or stamp.read_text() != " ".join(requirements):
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
+        install = [*uv, "pip", "install", "--compile-bytecode", "--python", python]
+        subprocess.run([*install, *requirements], check=True)
+        stamp.write_text(" ".join(requirements))
+    return python
+
+
+def agent_airlock():
+    return environment("agent-airlock", "agent-airlock==0.10.26")
+
+
+def run_side(python, module, *arguments):
+    """Run `python -m benchmarks.<module>`, and return the JSON on its last line."""
+    command = [python, "-m", f"benchmarks.{module}", *map(str, arguments)]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def microseconds(action, seconds=0.3, rounds=7, clock=time.process_time):
+    """The time of one `action()`: the best of several rounds, in CPU time unless told otherwise."""
+
+    def timed(count):
+        start = clock()
+        for _ in range(count):
+            action()
+        return clock() - start
+
+    action()
+    count = 1
+    while timed(count) < seconds / rounds:
+        count *= 2
+    return min(timed(count) for _ in range(rounds)) / count * 1e6
+
+
+def _figure(value):
+    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def show(rows, header=True):
+    if header:
+        print("| Case | Airlock | Peer | Peer's | Ratio | Goal |\n" + "| --- " * 6 + "|")
+    for row in rows:
+        theirs = ratio = goal = ""
+        if row.theirs:
+            theirs, ratio = f"{_figure(row.theirs)} {row.unit}", f"{row.ours / row.theirs:.3f}"
+        if row.theirs and row.target:
+            goal = (
+                f"≤ {row.target:.3g}: {'met' if row.ours <= row.target * row.theirs else 'missed'}"
+            )
+        cells = [row.case, f"{_figure(row.ours)} {row.unit}", row.peer, theirs, ratio, goal]
+        print("| " + " | ".join(cells) + " |", flush=True)

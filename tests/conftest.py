@@ -1,0 +1,13 @@
+import os
+
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("quick")
+
+# These libraries would otherwise reach for the network.
+os.environ.update(
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+    FASTMCP_CHECK_FOR_UPDATES="off",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+)
