@@ -16,7 +16,7 @@ DATA = ROOT.parent / "shared" / "data"
 
 @dataclass
 class Row:
-    """One line of the table. `target` is the largest ratio of ours to theirs that meets the goal."""
+    """One line of the table. `target` is the largest ours/theirs that meets the goal."""
 
     case: str
     ours: float

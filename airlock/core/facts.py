@@ -102,7 +102,7 @@ def _to_flag(what: str, value: object) -> bool:
 
 
 def _to_cost(what: str, value: Any) -> Cost:
-    return value if callable(value) else to_amount(what, value)  # type: ignore[no-any-return]
+    return value if callable(value) else to_amount(what, value)
 
 
 def cost_of(cost: Cost, args: Mapping[str, Any]) -> Decimal:
