@@ -1,0 +1,16 @@
+"""The audit trail: a hash-chained JSON line for every decision and outcome."""
+
+from airlock.audit.auditor import Auditor
+from airlock.audit.reader import Damaged, Record, read_trail, tail, time_of
+from airlock.audit.verifier import Verification, verify
+
+__all__ = [
+    "Auditor",
+    "Damaged",
+    "Record",
+    "Verification",
+    "read_trail",
+    "tail",
+    "time_of",
+    "verify",
+]
