@@ -1,0 +1,216 @@
+"""Packing a call for a sandbox: what the function needs, and nothing else.
+
+Installed code goes by name. The application's own code, which is not there inside, goes by value.
+Its modules and a method's `self` go hollow, followed by the attributes that packed code reads.
+"""
+
+from __future__ import annotations
+
+import dis
+import io
+import os
+import random
+import sys
+from abc import ABC, ABCMeta
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache, lru_cache
+from importlib.util import resolve_name
+from operator import getitem
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, Generic, NewType, TypeVar
+
+from cloudpickle import cloudpickle
+
+from airlock.sandbox.view import is_installed
+
+_CACHED_FUNCTION = type(cache(len))
+_READS_ANY_NAME = frozenset({"__dict__", "dir", "getattr", "vars", "asdict", "copy", "deepcopy"})
+_MAKES_ANOTHER = ("__class__", "type", "replace")
+_CUSTOM_STATE = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getattr__")
+# Copies of these would carry the host's environment in, or repeat its random numbers.
+_THEIR_OWN_INSIDE = {
+    id(getattr(module, name)): (getattr, (module, name))
+    for module, name in ((os, "environ"), (os, "environb"), (random, "_inst"))
+    if hasattr(module, name)
+}
+
+
+class _Withheld:
+    """Stands inside for a guard, a store or any other working part of Airlock."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"Airlock's own objects stay outside the sandbox, so no {name!r}.")
+
+
+def _is_airlock(module: object) -> bool:
+    return str(module).partition(".")[0] == "airlock"
+
+
+@cache
+def _is_own(module: str) -> bool:
+    """Whether a module is the application's own Python code."""
+    found = sys.modules.get(module)
+    file = getattr(found, "__file__", None) or next(iter(getattr(found, "__path__", ())), None)
+    if file is None or _is_airlock(module):
+        return module == "__main__"
+    return module == "__main__" or not (is_installed(file) or file.endswith((".so", ".pyd")))
+
+
+def _is_machinery(kind: type) -> bool:
+    ours = (base.__module__ for base in kind.__mro__ if _is_airlock(base.__module__))
+    return any(not module.startswith("airlock.core.") for module in ours)
+
+
+@lru_cache(maxsize=4096)
+def _mentions(code: CodeType) -> tuple[frozenset[str], tuple[str, ...]]:
+    """The names that code reads, and the modules that it imports (with their leading dots)."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    names = {s.argval for s in steps if s.opcode in dis.hasname and s.opname != "STORE_ATTR"}
+    imports = [
+        "." * steps[index - 2].argval + step.argval
+        for index, step in enumerate(steps)
+        if step.opname == "IMPORT_NAME"
+    ]
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            more_names, more_imports = _mentions(inner)
+            names |= more_names
+            imports += more_imports
+    return frozenset(names), tuple(imports)
+
+
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, receiver: object) -> None:
+        super().__init__(file)
+        self.modules: set[str] = set()
+        self._names: set[str] = set()
+        self._imports: dict[str, ModuleType] = {}
+        self._left_out: list[tuple[object, dict[str, Any]]] = []
+        self._hollow = _hollow_parts(receiver)
+
+    def pack(self, value: object) -> None:
+        self.dump(value)
+        while attributes := self._wanted():
+            self.dump(attributes)
+        self.dump(None)
+
+    def _wanted(self) -> list[tuple[object, str, Any]]:
+        wanted: list[tuple[object, str, Any]] = [(None, *item) for item in self._imports.items()]
+        self._imports.clear()
+        reads_any = not self._names.isdisjoint(_READS_ANY_NAME)
+        for owner, rest in self._left_out:
+            whole = reads_any and not isinstance(owner, ModuleType)
+            if isinstance(owner, type) and self._names & {owner.__name__, *_MAKES_ANOTHER}:
+                self._names.add("__init__")
+            wanted += [(owner, n, rest.pop(n)) for n in list(rest) if whole or n in self._names]
+        return wanted
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if issubclass(kind, type):
+            return self._class(obj)
+        if issubclass(kind, ModuleType):
+            return self._module(obj)
+        maker = obj.__globals__.get("__name__") if kind is FunctionType else kind.__module__
+        if _is_airlock(maker) and kind is not MethodType and hasattr(obj, "__airlock__"):
+            return getitem, ((obj.__wrapped__,), 0)  # a guarded function goes without its guard
+        if kind is FunctionType:
+            return self._function(obj)
+        if id(obj) in self._hollow:
+            self._left_out.append((obj, dict(vars(obj))))
+            return object.__new__, (kind,)
+        if _is_machinery(kind):
+            return _Withheld, ()
+        if kind is io.TextIOWrapper and obj not in (sys.stdout, sys.stderr):
+            raise TypeError("cannot pickle an open file")  # cloudpickle would copy its contents
+        if kind in (_CACHED_FUNCTION, NewType, TypeVar) and _is_own(obj.__module__):
+            return _by_definition(obj)
+        return _THEIR_OWN_INSIDE.get(id(obj), NotImplemented)
+
+    def _goes_by_name(self, obj: Any) -> bool:
+        if _is_own(obj.__module__) or not cloudpickle._should_pickle_by_reference(obj):
+            return False
+        self.modules.add(obj.__module__)
+        return True
+
+    def _module(self, module: ModuleType) -> Any:
+        if module.__name__ in sys.modules and not _is_own(module.__name__):
+            self.modules.add(module.__name__)
+            return cloudpickle.subimport, (module.__name__,)
+        self._left_out.append((module, {n: v for n, v in vars(module).items() if n[:2] != "__"}))
+        return ModuleType, (module.__name__,)
+
+    def _function(self, function: FunctionType) -> Any:
+        if self._goes_by_name(function):
+            return NotImplemented
+        names, imports = _mentions(function.__code__)
+        self._names |= names
+        for written in imports:
+            with suppress(ImportError):
+                self._import(resolve_name(written, function.__globals__.get("__package__")))
+        make, arguments, (attributes, slots), *rest = self._dynamic_function_reduce(function)
+        attributes = {n: v for n, v in attributes.items() if not n.startswith("__airlock")}
+        slots["__annotations__"] = {}  # they would drag in types that the code never uses
+        return make, arguments, (attributes, slots), *rest
+
+    def _import(self, name: str) -> None:
+        """Have a module ready for an import statement inside a function."""
+        while name in sys.modules:
+            if _is_own(name):
+                self._imports[name] = sys.modules[name]
+            else:
+                self.modules.add(name)
+            name = name.rpartition(".")[0]
+
+    def _class(self, kind: type) -> Any:
+        if kind is not _Withheld and (kind.__module__ == "builtins" or self._goes_by_name(kind)):
+            return super().reducer_override(kind)
+        make, arguments, (members, slots), *rest = cloudpickle._dynamic_class_reduce(kind)
+        if "__pydantic_parent_namespace__" in members:  # every local of the function that made it
+            members["__pydantic_parent_namespace__"] = None
+        if id(kind) in self._hollow:
+            later = [n for n in members if n == "__init__" or not n.startswith(("__", "_abc_"))]
+            self._left_out.append((kind, {name: members.pop(name) for name in later}))
+        return make, arguments, (members, slots), *rest
+
+
+def _by_definition(obj: Any) -> Any:
+    """For what pickle would otherwise look up by name in a module that is not there."""
+    if isinstance(obj, TypeVar):
+        return TypeVar, (obj.__name__,)
+    if isinstance(obj, NewType):
+        return NewType, (obj.__name__, obj.__supertype__)
+    return cache, (obj.__wrapped__,)
+
+
+def _hollow_parts(receiver: object) -> set[int]:
+    """A method's `self` and its classes, if only the application's own code can look into them."""
+    classes = [kind for kind in type(receiver).__mro__ if kind not in (object, ABC, Generic)]
+    ordinary = type(type(receiver)) in (type, ABCMeta) and all(
+        _is_own(kind.__module__) and vars(kind).keys().isdisjoint((*_CUSTOM_STATE, "__slots__"))
+        for kind in classes
+    )
+    return set(map(id, (receiver, *classes))) if classes and ordinary else set()
+
+
+def _receiver(function: Callable[..., Any], args: tuple[Any, ...]) -> object:
+    if isinstance(function, MethodType):
+        return function.__self__
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    is_method = args and any(kind.__qualname__ == owner for kind in type(args[0]).__mro__)
+    return args[0] if is_method else None
+
+
+def pack(value: object, receiver: object = None) -> tuple[bytes, frozenset[str]]:
+    """The bytes that a worker loads, and the modules that it will import to do so."""
+    file = io.BytesIO()
+    packer = _Packer(file, receiver)
+    packer.pack(value)
+    return file.getvalue(), frozenset(packer.modules)
+
+
+def pack_call(
+    kind: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> tuple[bytes, frozenset[str]]:
+    return pack((kind, function, args, kwargs), _receiver(function, args))
