@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from decimal import Decimal
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from airlock.core.claims import Claim, Refuse
+    from airlock.core.claims import Claim
     from airlock.core.context import AirlockContext
     from airlock.core.errors import Refusal
+    from airlock.core.ports import Store
     from airlock.core.response import AirlockResponse
     from airlock.core.tool import Tool
 
@@ -45,7 +47,7 @@ class Call:
     # Set by the door.
     passed: Any = None  # `self` and frameworks' objects, in the form that `gather` chose
     approver: Callable[..., Any] | None = None  # a door's own way to ask a person
-    vouched = False  # a person wrote these arguments themselves
+    execute: Callable[[Call], Any]  # runs a tool that has no function of its own
 
     # Set by admission.
     started = 0.0  # `time.perf_counter()`
@@ -56,12 +58,15 @@ class Call:
     questions: tuple[Question, ...] = ()
     shadowed: tuple[Refusal, ...] = ()  # what shadow mode let pass
     cost: Decimal | None = None
-    claims: tuple[tuple[Claim, Refuse], ...] = ()
+    claims: tuple[tuple[Store, Claim, Refuse], ...] = ()
     holds: tuple[Hold, ...] = ()
     request: Any = None  # an `ApprovalRequest` that the door must put to the approver
-    approved: Any = None  # the `ApprovalRequest` that a person approved
+    asked: Callable[..., Any]  # that approver
+    answers: tuple[Any, ...] = ()  # the requests that the approver has decided, oldest first
+    approved: Any = None  # the `ApprovalRequest` under which the call runs
     replayed = False  # the effect has happened before: `result` is set and the tool must not run
     ran = False
+    forget: Callable[[], object] | None = None  # lets an effect that was undone happen again
 
     # The outcome.
     result: Any = None
@@ -70,6 +75,8 @@ class Call:
     masked: frozenset[str] = frozenset()  # the kinds that were masked
 
     # Kept by the stages that report.
+    policy_version = ""
+    mask: Callable[[Call, Any], Any]  # under that policy
     audit_id: str | None = None
     span: Any = None
 
@@ -81,6 +88,18 @@ class Call:
         # After validation, exactly what the tool receives, defaults included.
         self.args: dict[str, Any] = sent
 
+    def restart(self, sent: Any) -> None:
+        """Forget what admission found, so that every check runs again."""
+        self.sent = self.args = sent
+        self.restored = _NOTHING
+        self.stripped = self.questions = self.shadowed = self.claims = ()
+        self.rule = self.cost = self.request = None
+
 
 # A stage. It stops the call by raising `Refusal`.
 Step = Callable[[Call], None]
+# Raises the refusal for a claim that fell short, given the seconds until it would not.
+Refuse = Callable[[Call, float | None], None]
+
+# The call whose tool is running.
+running: ContextVar[Call | None] = ContextVar("running", default=None)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
-
-from airlock.core.errors import Refusal
 
 # The first part is the key's space: text that the host chose, which a store may keep in the
 # clear. The other parts come from users.
@@ -69,7 +66,3 @@ class Spending(NamedTuple):
     key: Key
     spent: Decimal
     limit: Decimal | None
-
-
-# Makes the refusal for a claim that fell short, from its `retry_after`.
-Refuse = Callable[[float | None], Refusal]

@@ -10,8 +10,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self
+from weakref import WeakSet
 
+from airlock.core.ports import Now
 from airlock.core.quantities import to_count, to_names, to_seconds
+
+# The clocks that hosts gave to guards. A grant does not know which guard will judge its age.
+host_clocks: WeakSet[Now] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,19 @@ class Grant:
     max_calls: int | None
     issued: float = field(default_factory=time.time)
     id: str = field(default_factory=lambda: os.urandom(12).hex())
+    _readings: dict[Now, float | None] = field(
+        default_factory=lambda: {now: now() for now in list(host_clocks)}, compare=False, repr=False
+    )
+
+    def age(self, now: Now) -> float:
+        """Seconds since the grant was made, on a guard's clock."""
+        real_age, reading = time.time() - self.issued, now()
+        if reading is None:
+            return real_age
+        return reading - (self._readings.setdefault(now, reading - real_age) or 0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_readings": {}}
 
 
 @dataclass(frozen=True, init=False)

@@ -80,6 +80,10 @@ class Parameters(Protocol):
     def blocking(self) -> bool:
         """Whether validation may wait, as resolving a host name does."""
 
+    @property
+    def needs_instance(self) -> bool:
+        """Whether the tool is an unbound method, which a model's raw call cannot run."""
+
     def gather(self, call: Call, positional: tuple[Any, ...]) -> None:
         """Take a Python call, whose keywords are in `call.sent`. Never raises.
 

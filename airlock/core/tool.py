@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -23,6 +24,17 @@ class Kind(Enum):
     ASYNC_STREAM = auto()
 
 
+def kind_of(function: Callable[..., Any]) -> Kind:
+    for candidate in (function, type(function).__call__):
+        if inspect.isasyncgenfunction(candidate):
+            return Kind.ASYNC_STREAM
+        if inspect.isgeneratorfunction(candidate):
+            return Kind.STREAM
+        if inspect.iscoroutinefunction(candidate):
+            return Kind.ASYNC
+    return Kind.SYNC
+
+
 @dataclass(frozen=True, eq=False)
 class Tool:
     name: str
@@ -32,6 +44,7 @@ class Tool:
     # None where a door runs the tool itself, as the proxy and the adapters do.
     function: Callable[..., Any] | None = field(default=None, repr=False)
     kind: Kind = field(default=Kind.ASYNC, repr=False)
+    confined: bool = field(default=False, repr=False)  # its door runs it in a sandbox
     inject: Mapping[str, Callable[[AirlockContext], Any]] = field(default_factory=dict, repr=False)
     undo: Callable[[Mapping[str, Any], Any], Any] | None = field(default=None, repr=False)
 

@@ -1,0 +1,1 @@
+"""A person's word, effects that happen at most once, and undoing a failed transaction."""

@@ -1,0 +1,92 @@
+"""What a person is asked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from airlock.approvals import records
+from airlock.core.context import AirlockContext
+from airlock.core.plain import plain, to_json, visible
+
+Status = Literal["pending", "approved", "rejected", "expired", "cancelled"]
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    id: str
+    tool_name: str
+    args: dict[str, Any]  # the values that will run: validated, restored, defaults filled in
+    caller: AirlockContext
+    rules: tuple[str, ...]
+    reason: str
+    risk: str | None
+    # One list of roles for each rule that names approvers. The decider needs a role from each.
+    approvers: tuple[tuple[str, ...], ...]
+    origins: tuple[tuple[str, str], ...]  # (parameter, the tool that its value came from)
+    created: float
+    expires: float
+    status: Status = "pending"
+    decided_by: str | None = None
+    note: str | None = field(default=None, repr=False)  # the decider's reason
+
+    @property
+    def rule(self) -> str:
+        return self.rules[0]
+
+    @property
+    def binding(self) -> str:
+        """Stands for the workspace, caller, tool and exact arguments."""
+        return self.id[: records.FINGERPRINT_LENGTH]
+
+    def objection_to(self, by: AirlockContext, operator: bool = False) -> str | None:
+        """Why `by` may not decide this, if so. An `operator` has access to the store itself."""
+        caller = self.caller
+        if by.grant:
+            return "A sub-agent cannot decide a request."
+        if by.workspace_id != caller.workspace_id:
+            return "The request belongs to another workspace."
+        if not self.approvers:
+            if operator or caller.user_id in (None, by.user_id):
+                return None
+            return "The rule names no approvers, so only the calling user may decide."
+        for roles in self.approvers:
+            if set(roles).isdisjoint(by.roles):
+                return f"Deciding this needs one of these roles: {', '.join(roles)}."
+        if by.user_id is None:
+            return "The approver needs a user id, to show that they are not the caller."
+        return "Nobody may decide their own request." if by.user_id == caller.user_id else None
+
+    def describe(self) -> str:
+        """For a terminal or a prompt. Nothing in it can hide or imitate another part."""
+        caller = self.caller
+        agents = " for ".join(filter(None, (member.agent_id for member in caller.lineage)))
+        facts = {
+            "Tool": self.tool_name,
+            "User": caller.user_id,
+            "Agent": agents,
+            "Workspace": caller.workspace_id,
+            "Risk": self.risk,
+            "Why": self.reason,
+            "Approvers": " and ".join(" or ".join(roles) for roles in self.approvers),
+        }
+        lines = [f"{label}: {value}" for label, value in facts.items() if value]
+        lines += ["Arguments:", *to_json(self.args, indent=2).split("\n")]
+        return "\n".join(map(visible, lines))
+
+    def as_data(self) -> dict[str, Any]:
+        caller = records.describe_caller(self.caller)
+        fields: dict[str, Any] = plain(vars(self) | {"caller": caller})
+        return fields
+
+    def encode(self) -> bytes:
+        return records.encode(**self.as_data())
+
+    @classmethod
+    def decode(cls, record: bytes) -> ApprovalRequest:
+        fields = records.decode(record)
+        fields["caller"] = records.rebuild_caller(fields["caller"])
+        fields["rules"] = tuple(fields["rules"])
+        for name in ("approvers", "origins"):
+            fields[name] = tuple(map(tuple, fields[name]))
+        return cls(**fields)

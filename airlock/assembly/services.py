@@ -1,0 +1,213 @@
+"""A guard's settings, checked, with the stores and sinks that they name."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+from airlock.core.call import Call
+from airlock.core.config import AirlockConfig, UnknownArgsMode, to_mode
+from airlock.core.context import ANONYMOUS, AirlockContext, host_clocks
+from airlock.core.errors import SandboxUnavailable, SetupError
+from airlock.core.ports import AuditSink, Now, Store
+from airlock.limits.breaker import BreakerSettings, CircuitBreaker
+from airlock.limits.cost import CostTracker
+from airlock.limits.retry import RetryPolicy
+from airlock.masking import Masker
+from airlock.policy.capabilities import CapabilityPolicy
+from airlock.policy.model import SecurityPolicy
+from airlock.stores import MemoryStore, open_store
+
+if TYPE_CHECKING:
+    from airlock.approvals.desk import Approvals
+    from airlock.audit import Auditor
+    from airlock.flow import Flow
+    from airlock.sandbox import Sandbox
+
+Resolver = Callable[[AirlockContext], SecurityPolicy]
+
+# Placeholders and grants pass between guards, whatever their policies.
+_PROCESS_STORE = MemoryStore()
+_policy_stores: dict[object, MemoryStore] = {}
+_unwatchable: list[object] = []  # kept alive, so that their ids are never reused
+
+_TYPES: dict[str, tuple[Any, str]] = {
+    "config": (AirlockConfig, "an AirlockConfig"),
+    "agent_id": (str, "text"),
+    "capability_policy": (CapabilityPolicy, "a CapabilityPolicy"),
+    "circuit_breaker": (CircuitBreaker | BreakerSettings, "a CircuitBreaker or a preset"),
+    "cost_tracker": (CostTracker, "a CostTracker"),
+    "retry_policy": (RetryPolicy, "a RetryPolicy"),
+    "approver": (Callable, "a function of an ApprovalRequest"),
+    "clock": (Callable, "a function that returns seconds since the epoch"),
+}
+
+
+@dataclass(eq=False)
+class Services:
+    config: AirlockConfig
+    policy: SecurityPolicy | Resolver | None
+    sandbox_choice: bool | str | Sandbox
+    sandbox_required: bool
+    agent_id: str | None
+    unknown_args_mode: UnknownArgsMode | None
+    capability_policy: CapabilityPolicy | None
+    circuit_breaker: CircuitBreaker | BreakerSettings | None
+    cost_tracker: CostTracker | None
+    retry_policy: RetryPolicy | None
+    given_store: str | Store | None
+    audit: str | os.PathLike[str] | AuditSink | None
+    approver: Callable[..., Any] | None
+    clock: Callable[[], float] | None
+    breakers: dict[str, CircuitBreaker] = field(default_factory=dict, init=False)
+    _maskers: dict[str, Masker] = field(default_factory=dict, init=False)
+    _last_caller: tuple[AirlockContext | None, AirlockContext] = (None, ANONYMOUS)
+
+    def __post_init__(self) -> None:
+        for name, (kind, wanted) in _TYPES.items():
+            if not isinstance(value := getattr(self, name), kind) and value is not None:
+                raise SetupError(f"{name} must be {wanted}, not {type(value).__name__}.")
+        if self.unknown_args_mode is not None:
+            self.unknown_args_mode = to_mode("unknown_args_mode", self.unknown_args_mode)
+        self.time = self.clock or time.time
+        self.now = _now(self.clock)
+        if self.given_store is None:
+            self.store: Store = _store_of(self.policy)
+            self.shared_store: Store = _PROCESS_STORE
+        else:
+            self.store = self.shared_store = open_store(self.given_store)
+        if self.cost_tracker:
+            self.cost_tracker.keep_in(self.store if self.given_store else None, self.given_store)
+        self.masker_for(self.policy if isinstance(self.policy, SecurityPolicy) else None)
+        self.auditor = self._open_trail()
+        if self.sandbox_choice or self.sandbox_required:
+            sandbox = self.sandbox
+            if self.sandbox_required and (reason := sandbox.unavailable()):
+                raise SandboxUnavailable(reason)
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        from airlock.sandbox import open_sandbox
+
+        return open_sandbox(self.sandbox_choice or True)
+
+    @cached_property
+    def approvals(self) -> Approvals:
+        from airlock.approvals.desk import Approvals
+
+        return Approvals(self.store, self.auditor, self.now)
+
+    def caller(self, context: AirlockContext) -> AirlockContext:
+        """`context`, with the guard's agent id where it has none."""
+        if self.agent_id is None or context.principal_agent:
+            return context
+        known, completed = self._last_caller
+        if known is not context:
+            if grant := context.grant:
+                completed = replace(context, grant=replace(grant, parent=self.caller(grant.parent)))
+            else:
+                completed = replace(context, agent_id=self.agent_id)
+            self._last_caller = context, completed
+        return completed
+
+    def policies_for(self, context: AirlockContext) -> tuple[SecurityPolicy, ...]:
+        """The caller's policy, and those of the agents that it acts for."""
+        source = self.policy
+        if not callable(source):
+            return (source,) if source else ()
+        policies = [source(member) for member in context.lineage]
+        if not all(isinstance(policy, SecurityPolicy) for policy in policies):
+            raise SetupError("The policy resolver must return a SecurityPolicy.")
+        return tuple(dict.fromkeys(policies))
+
+    def config_for(self, policy: SecurityPolicy | None) -> AirlockConfig:
+        """The guard's settings with the policy's. Where both list something, both lists hold."""
+        changes = dict(policy.settings) if policy else {}
+        for name, value in changes.items():
+            own = getattr(self.config, name)
+            if name == "mask_patterns":
+                changes[name] = {**own, **dict(value)}
+            elif isinstance(value, tuple) and own:
+                changes[name] = (*own, *value)
+            elif name == "unknown_args" and own:
+                changes[name] = min(own, value, key=list(UnknownArgsMode).index)
+            elif name.startswith("max_") and own:
+                changes[name] = min(own, value)
+        return replace(self.config, **changes) if changes else self.config
+
+    def masker_for(self, policy: SecurityPolicy | None) -> Masker:
+        key = repr(policy.settings if policy else ())
+        if key not in self._maskers:
+            self._maskers[key] = Masker(self.config_for(policy), self.shared_store, self.now)
+        return self._maskers[key]
+
+    def flow_for(self, policy: SecurityPolicy | None) -> Flow | None:
+        if policy is None or policy.flow is None:
+            return None
+        from airlock.flow import Flow
+
+        return Flow(policy.flow, self.store, self.now)
+
+    def breaker_for(self, tool_name: str) -> CircuitBreaker | None:
+        given = self.circuit_breaker
+        if given and tool_name not in self.breakers:
+            own = CircuitBreaker(**asdict(given)) if isinstance(given, BreakerSettings) else given
+            self.breakers.setdefault(tool_name, own)
+        return self.breakers.get(tool_name)
+
+    def _open_trail(self) -> Auditor | None:
+        if self.audit is None:
+            if self.config.audit_arguments:
+                raise SetupError("audit_arguments needs an audit trail: pass audit= too.")
+            return None
+        from airlock.audit import Auditor
+
+        def show(call: Call, args: Any) -> Any:
+            return call.mask(call, args)
+
+        shown = show if self.config.audit_arguments else None
+        return Auditor(self.audit, self.store, self.time, shown)
+
+
+def to_policy(policy: object) -> SecurityPolicy | Resolver | None:
+    if isinstance(policy, str | os.PathLike):
+        from airlock.policy.files import load_policy
+
+        return load_policy(policy)
+    if policy is None or isinstance(policy, SecurityPolicy):
+        return policy
+    if callable(policy) and not inspect.iscoroutinefunction(policy):
+        return cast("Resolver", policy)
+    raise SetupError("policy must be a SecurityPolicy, a path, or a plain function of the context.")
+
+
+def _now(clock: Callable[[], float] | None) -> Now:
+    def now() -> float | None:
+        return clock() if clock else None
+
+    if clock:
+        host_clocks.add(now)
+    return now
+
+
+def _store_of(policy: SecurityPolicy | Resolver | None) -> MemoryStore:
+    """Lives as long as the policy does, so that making a new guard refills no limit."""
+    if policy is None:
+        return MemoryStore()
+    if isinstance(policy, SecurityPolicy) and policy.file:
+        return _policy_stores.setdefault(os.path.realpath(policy.file), MemoryStore())
+    # `service.resolve` is a new object each time it is written.
+    owner = getattr(policy, "__self__", policy)
+    key = (id(owner), getattr(policy, "__name__", None))
+    if key not in _policy_stores:
+        try:
+            weakref.finalize(owner, _policy_stores.pop, key, None)
+        except TypeError:
+            _unwatchable.append(owner)
+    return _policy_stores.setdefault(key, MemoryStore())

@@ -1,0 +1,226 @@
+"""The stages for one tool under one policy. A stage that is not configured is not in the chain."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from airlock.arguments import intake
+from airlock.assembly.runner import runner, sandbox_refusal
+from airlock.assembly.services import Services
+from airlock.core.call import Call, Step
+from airlock.core.config import UnknownArgsMode
+from airlock.core.context import AirlockContext
+from airlock.core.errors import Refusal, SetupError
+from airlock.core.spelling import did_you_mean
+from airlock.core.tool import Tool
+from airlock.limits.cost import price
+from airlock.limits.counters import counter
+from airlock.limits.grants import check_grants, outside_grant
+from airlock.limits.reserve import reserve
+from airlock.masking import Masker
+from airlock.pipeline import Pipeline
+from airlock.policy.capabilities import CapabilityPolicy
+from airlock.policy.decide import Rules
+from airlock.policy.model import SecurityPolicy
+from airlock.policy.rules import Globs, Limit
+from airlock.policy.shadow import in_shadow
+
+
+class Assembly:
+    """`policies` has several only where a resolver gives a sub-agent another than its parents'."""
+
+    def __init__(
+        self, services: Services, tool: Tool, policies: Sequence[SecurityPolicy], delegated: bool
+    ) -> None:
+        self.services = services
+        self.policies = policies
+        self.delegated = delegated
+        self.policy = policies[0] if policies else None
+        self.config = services.config_for(self.policy)
+        self.masker = services.masker_for(self.policy)
+        self.flow = next(filter(None, map(services.flow_for, policies)), None)
+        given = (services.capability_policy, *(policy.capabilities for policy in policies))
+        self.capability_policies: list[CapabilityPolicy] = [each for each in given if each]
+        self.tool = self._with_all_facts(tool)
+        self.rules = [Rules(policy, self.tool, services.time) for policy in policies]
+        self.limits = self._limits()
+        self.breaker = services.breaker_for(tool.name)
+        self.may_ask = bool(self.flow) or any(rules.may_ask for rules in self.rules)
+        self.claims = bool(
+            self.limits
+            or services.cost_tracker
+            or delegated
+            or self.may_ask
+            or self.tool.facts.once
+        )
+
+    def pipeline(self) -> Pipeline:
+        services, facts = self.services, self.tool.facts
+        rehearsal = tuple(self._rehearsal())
+        waits = (services.store, services.auditor, self.masker, self.tool.parameters)
+        return Pipeline(
+            self.tool,
+            tuple(self._checks()),
+            rehearsal,
+            tuple(self._takes(rehearsal)),
+            runner(services, self.tool, self.config),
+            tuple(self._after()),
+            self.masker,
+            self.flow,
+            services.auditor,
+            self._offered_to,
+            bool(facts.urls) or any(each and each.blocking for each in waits),
+        )
+
+    def _checks(self) -> Iterator[Step]:
+        services, tool, config = self.services, self.tool, self.config
+        if services.auditor:
+            yield partial(_stamp, self.policy.version if self.policy else "", self.masker)
+        yield intake(config)
+        if restore := self.masker.restorer(tool.facts.placeholders):
+            yield restore
+        yield tool.parameters.validator(self._unknown_args_mode(), config)
+        if self.delegated:
+            yield partial(check_grants, services.shared_store, services.now)
+        for policy, rules in zip(self.policies, self.rules, strict=True):
+            decide: Step = rules.decide_for_lineage if self.delegated else rules.decide
+            yield in_shadow(decide) if policy.shadow else decide
+        if self._standing_refusal():
+            yield self._refuse
+        if tool.facts.paths or tool.facts.urls:
+            from airlock.policy.places import places
+
+            yield from (places(tool, policy, config) for policy in self.policies or [None])
+        if self.flow:
+            shadow = all(policy.shadow for policy in self.policies)
+            yield in_shadow(self.flow.check) if shadow else self.flow.check
+        yield from self._claims()
+
+    def _claims(self) -> Iterator[Step]:
+        services, tool = self.services, self.tool
+        budgeted = any(limit.kind == "budget" for limit, _, _ in self.limits)
+        if budgeted or services.cost_tracker or services.auditor:
+            yield price(tool.facts.cost)
+        for limit, owner, shadow in self.limits:
+            yield counter(
+                limit, owner, tool.name, services.store, services.now, services.time, shadow
+            )
+        if services.cost_tracker:
+            yield services.cost_tracker.claim
+        if tool.facts.once:
+            yield services.approvals.effects.stage(tool)
+
+    def _rehearsal(self) -> Iterator[Step]:
+        if self.breaker:
+            yield self.breaker.check
+        if self.claims:
+            yield partial(reserve, self.services.now, True)
+
+    def _takes(self, rehearsal: tuple[Step, ...]) -> Iterator[Step]:
+        services = self.services
+        if self.may_ask:
+            from airlock.approvals.stage import Asking
+
+            yield Asking(services.approvals, services.approver, self.config, rehearsal)
+        if self.tool.inject:
+            yield _inject
+        if self.breaker:
+            yield self.breaker.enter
+        if self.claims:
+            yield partial(reserve, services.now, False)
+        if self.flow:
+            yield self.flow.starting
+        if services.auditor and self.tool.facts.effect != "read":
+            yield services.auditor.starting
+
+    def _after(self) -> Iterator[Step]:
+        if tracker := self.services.cost_tracker:
+            yield tracker.warn
+        if self.flow:
+            yield self.flow.record
+
+    def _with_all_facts(self, tool: Tool) -> Tool:
+        facts, stated = tool.facts, tool.facts.parameters
+        for policy in self.policies:
+            facts = facts.stricter(policy.facts_about(tool.name))
+            stated.update(*(f.parameters for name, f in policy.facts if name == tool.name))
+        if (names := tool.parameters.names) is not None:
+            for name in sorted(stated.difference(names)):
+                error = f"A fact about {tool.name} names {name!r}, which is not a parameter of it."
+                raise SetupError(error + did_you_mean(name, names))
+        if (
+            self.services.sandbox_choice
+            or self.services.sandbox_required
+            or any(facts.capabilities & p.require_sandbox_for for p in self.capability_policies)
+        ):
+            facts = replace(facts, sandbox=True)
+        return replace(tool, facts=facts)
+
+    def _limits(self) -> list[tuple[Limit, str, bool]]:
+        """Each limit with its owner's name and whether it is shadowed."""
+        limits: dict[tuple[str, str], tuple[Limit, str, bool]] = {}
+        for policy in self.policies:
+            for limit in (limit for limit in policy.limits if limit.tools(self.tool)):
+                known = limits.get((policy.name, limit.id))
+                if known is None or limit.size < known[0].size:
+                    limits[policy.name, limit.id] = limit, policy.name, policy.shadow
+        if (size := self.tool.facts.concurrent) is not None:
+            own = Limit("concurrent", "concurrent", Globs(()), size, per=("tool", "global"))
+            return [*limits.values(), (own, "", False)]
+        return list(limits.values())
+
+    def _unknown_args_mode(self) -> UnknownArgsMode:
+        stated = dict(self.policy.settings if self.policy else ()).get("unknown_args")
+        chosen = self.services.unknown_args_mode or self.config.unknown_args
+        if chosen:
+            return min(chosen, stated or chosen, key=list(UnknownArgsMode).index)
+        irreversible = self.tool.facts.effect == "irreversible"
+        return UnknownArgsMode.BLOCK if irreversible else UnknownArgsMode.STRIP_AND_LOG
+
+    def _standing_refusal(self) -> Refusal | None:
+        """Why the tool can never run here, if so."""
+        refusals = (policy.refusal(self.tool) for policy in self.capability_policies)
+        return next(filter(None, refusals), None) or sandbox_refusal(self.services, self.tool)
+
+    def _refuse(self, call: Call) -> None:
+        if refusal := self._standing_refusal():
+            raise refusal
+
+    def _offered_to(self, context: AirlockContext) -> bool:
+        if self._standing_refusal() or outside_grant(self.tool, context, self.services.now):
+            return False
+        return all(
+            policy.shadow or rules.could_allow(member)
+            for policy, rules in zip(self.policies, self.rules, strict=True)
+            for member in context.lineage
+        )
+
+
+def _inject(call: Call) -> None:
+    call.injected = {name: supply(call.context) for name, supply in call.tool.inject.items()}
+
+
+def _stamp(policy_version: str, masker: Masker, call: Call) -> None:
+    call.started = call.started or time.perf_counter()
+    call.policy_version = policy_version
+    call.mask = masker.text
+
+
+def dead_end(services: Services, tool: Tool, cause: Exception) -> Pipeline:
+    """A pipeline that refuses, for a call that has none of its own, and reports as others do."""
+
+    def stop(call: Call) -> None:
+        raise cause
+
+    policy = services.policy if isinstance(services.policy, SecurityPolicy) else None
+    masker, auditor = services.masker_for(policy), services.auditor
+    checks: tuple[Step, ...] = (stop,)
+    if auditor:
+        checks = (partial(_stamp, policy.version if policy else "", masker), stop)
+    blocking = bool(auditor and auditor.blocking) or services.store.blocking
+    return Pipeline(
+        tool, checks, (), (), stop, (), masker, None, auditor, lambda _: False, blocking
+    )

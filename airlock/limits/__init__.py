@@ -1,0 +1,1 @@
+"""Rates, budgets, concurrency, delegated grants, the circuit breaker, retry and time-outs."""
