@@ -1,6 +1,7 @@
 """The audit trail: a hash-chained JSON line for every decision and outcome."""
 
 from airlock.audit.auditor import Auditor
+from airlock.audit.progress import progress_bar
 from airlock.audit.reader import Damaged, Record, read_trail, tail, time_of
 from airlock.audit.verifier import Verification, verify
 
@@ -9,6 +10,7 @@ __all__ = [
     "Damaged",
     "Record",
     "Verification",
+    "progress_bar",
     "read_trail",
     "tail",
     "time_of",

@@ -49,11 +49,11 @@ class Auditor:
     def starting(self, call: Call) -> None:
         """Record an admitted call before it runs."""
         # Kept for the outcome's record, as the tool may change its arguments.
-        call.audit_id = subject = self._subject(call)
+        call.audit_subject = subject = self._subject(call)  # type: ignore[attr-defined]
         self._write(f'"start"{subject}{_verdict(call)}')
 
     def finished(self, call: Call) -> None:
-        subject = call.audit_id or self._subject(call)
+        subject = getattr(call, "audit_subject", None) or self._subject(call)
         micros = int((time.perf_counter() - call.started) * 1e6) if call.started else 0
         self._write(f'"call"{subject}{_verdict(call)}{_outcome(call)},"duration_us":{micros}')
 
@@ -81,7 +81,8 @@ class Auditor:
             self._last_caller = call.context, caller
         facts = call.tool.facts
         tool = _tool(call.tool.name, facts.effect, facts.risk, call.policy_version)
-        return f',"call":"{os.urandom(8).hex()}"{tool}{caller}{self._arguments(call)}'
+        call.audit_id = os.urandom(8).hex()
+        return f',"call":"{call.audit_id}"{tool}{caller}{self._arguments(call)}'
 
     def _arguments(self, call: Call) -> str:
         if call.refusal is not None and call.refusal.get("code") == "too_large":
@@ -171,11 +172,11 @@ def _verdict(call: Call) -> str:
     refusal = call.refusal
     if refusal is None or call.ran or call.replayed:
         text = _decision("allow", call.rule)
+        if call.cost is not None and not call.replayed:
+            text += f',"cost":"{call.cost!s}"'
     else:
         asked = refusal.get("code") in ("approval_required", "approval_denied")
         text = _decision("ask" if asked else "deny", refusal.get("rule"))
-    if call.cost is not None:
-        text += f',"cost":"{call.cost}"'
     if call.questions or call.shadowed or call.approved or refusal is not None:
         text += _members(_objections(call))
     return text

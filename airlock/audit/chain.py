@@ -3,12 +3,12 @@
 `hash` covers every byte before `,"hash"`, and `prev` is the hash of the line before.
 """
 
-import os
 import re
 from hashlib import blake2b
 from typing import NamedTuple
 
 from airlock.core.errors import AirlockError
+from airlock.stores.keys import key_from_environment
 
 VERSION = 1
 MAX_LINE = 1 << 20
@@ -42,7 +42,7 @@ class Chain:
     """Makes and checks lines, under AIRLOCK_KEY where that is set."""
 
     def __init__(self) -> None:
-        secret = os.fsencode(os.environ.get("AIRLOCK_KEY", ""))
+        secret = key_from_environment()
         key = blake2b(secret, digest_size=32, person=b"airlock-chain").digest() if secret else b""
         self._hasher = blake2b(key=key, digest_size=32)
         self.key_id = self._hash(b"key id")[:16].decode() if secret else None

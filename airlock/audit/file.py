@@ -23,6 +23,7 @@ LOCK_WAIT = 2.0
 _STUCK_LOCK_WAIT = 0.005  # once a wait has failed, until one succeeds
 # The trail's inode and size after the last write, and that record's number and hash.
 _STATE = struct.Struct("<QQQ64s")
+_PLACE, _HEAD = struct.Struct("<QQ"), struct.Struct("<Q64s")  # its two halves
 _APPEND = os.O_RDWR | os.O_CREAT | os.O_APPEND
 _TRY_LOCK = fcntl.LOCK_EX | fcntl.LOCK_NB
 
@@ -72,7 +73,9 @@ class TrailFile:
         if os.write(self._trail, line) < len(line):
             os.ftruncate(self._trail, size)
             raise TrailError(f"There is no room for {self._path} to grow.")
-        self._state[:] = _STATE.pack(self._inode, size + len(line), seq + 1, digest)
+        # In this order, so that whoever follows a killed writer sees that the size is wrong.
+        self._state[_PLACE.size :] = _HEAD.pack(seq + 1, digest)
+        self._state[: _PLACE.size] = _PLACE.pack(self._inode, size + len(line))
 
     def _take_lock(self) -> None:
         if self._lock < 0:
@@ -188,7 +191,7 @@ def _mend(path: str, acknowledged: int, known: Head) -> Head:
         elif fragment:
             file.write(b"\n")
         last = next(filter(None, (link_of(x.rstrip()) for x in lines_backwards(file))), None)
-    return Head(last.seq, last.hash) if last and last.seq > known.seq else known
+    return Head(last.seq, last.hash) if last and last.seq >= known.seq else known
 
 
 def _after_fork() -> None:

@@ -51,14 +51,12 @@ def time_of(record: Record) -> float:
 
 def parse(line: bytes, path: Path) -> Record | None:
     try:
-        record = from_json(line.removeprefix(codecs.BOM_UTF8))
-    except ValueError:
+        record: Record = from_json(line.removeprefix(codecs.BOM_UTF8))
+        refuse_newer(record["v"], path)
+        datetime.fromisoformat(record["time"])
+        return record if type(record["event"]) is str and type(record["seq"]) is int else None
+    except (ValueError, TypeError, KeyError):
         return None
-    if not isinstance(record, dict):
-        return None
-    refuse_newer(record.get("v"), path)
-    whole = isinstance(record.get("event"), str) and isinstance(record.get("time"), str)
-    return record if whole else None
 
 
 def numbered_lines(path: Path, progress: Progress | None) -> Iterator[tuple[int, bytes, bool]]:

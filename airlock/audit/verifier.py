@@ -58,7 +58,7 @@ class _Walk:
     def __init__(self, awaited: str | None) -> None:
         self.chain = Chain()
         self.result = Verification(keyed=self.chain.key_id is not None)
-        self.awaited = awaited.strip().lower() if awaited else None
+        self.awaited = awaited
         self.last: Link | None = None  # None where there is nothing to hold the next line against
 
     def fault(self, path: Path, line: int | None, reason: str) -> None:

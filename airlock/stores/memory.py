@@ -188,22 +188,24 @@ class MemoryStore:
     def release(self, claims: Sequence[Claim], now: float | None = None) -> None:
         with self._lock:
             for claim in claims:
-                if entry := self._entries.get(claim.key):
-                    entry.give_back(claim, _time(now))
+                # A record that the claim deleted may have been swept since.
+                if claim.key not in self._entries:
+                    self._entries[claim.key] = _ENTRY_TYPES[type(claim)]()
+                self._entries[claim.key].give_back(claim, moment(now))
 
     def spending(self, space: str | None = None, now: float | None = None) -> list[Spending]:
         with self._lock:
-            accounts = self._live(_Account, space, _time(now))
-            return [Spending(key, a.total(_time(now)), a.limit) for key, a in accounts.items()]
+            accounts = self._live(_Account, space, moment(now))
+            return [Spending(key, a.total(moment(now)), a.limit) for key, a in accounts.items()]
 
     def get(self, key: Key, now: float | None = None) -> bytes | None:
         with self._lock:
             record: _Record | None = self._entries.get(key)
-            return record.read(_time(now)) if record else None
+            return record.read(moment(now)) if record else None
 
     def records(self, space: str, now: float | None = None) -> list[bytes]:
         with self._lock:
-            records = self._live(_Record, space, _time(now)).values()
+            records = self._live(_Record, space, moment(now)).values()
             return [record.value for record in records if record.value is not None]
 
     def remember(
@@ -215,7 +217,7 @@ class MemoryStore:
         now: float | None = None,
     ) -> int:
         with self._lock:
-            now = _time(now)
+            now = moment(now)
             if now >= self._next_sweep:
                 self._sweep(now)
             held = self._drop(bag)
@@ -242,7 +244,7 @@ class MemoryStore:
     ) -> list[bytes | None]:
         with self._lock:
             held = self._bags.get(bag)
-            if held is None or held.expires <= _time(now):
+            if held is None or held.expires <= moment(now):
                 return [None] * len(names)
             return [held.items.get(name) for name in names]
 
@@ -268,7 +270,7 @@ class MemoryStore:
         self._next_sweep = now + _SWEEP_EVERY + (len(self._entries) + len(self._bags)) / 20_000
 
 
-def _time(now: float | None) -> float:
+def moment(now: float | None) -> float:
     return time.time() if now is None else now
 
 
