@@ -9,7 +9,17 @@ import threading
 from collections.abc import Sequence
 from inspect import Parameter
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, Unpack, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    Union,
+    Unpack,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from airlock.arguments.annotations import Scope
 from airlock.arguments.shape import Node
@@ -119,7 +129,7 @@ def _generate(types: dict[str, Any], scope: Scope) -> Node:
     with _generating:
         before, switches["_SUPPORTS_TYPEDDICT"] = switches.get("_SUPPORTS_TYPEDDICT"), True
         try:
-            holder: Any = TypedDict("Arguments", types)  # type: ignore[misc]
+            holder = cast("Any", TypedDict)("Arguments", types)
             holder.__pydantic_config__ = {"arbitrary_types_allowed": True}
             adapter: TypeAdapter[Any] = TypeAdapter(holder)
             adapter.rebuild(_types_namespace=scope.names())  # if it met a name that it lacked
@@ -153,4 +163,4 @@ def json_schema(core: Node) -> Node:
         def sort(self, value: Node, parent_key: str | None = None) -> Node:
             return value
 
-    return Generator().generate(core)  # type: ignore[arg-type]
+    return Generator().generate(core)

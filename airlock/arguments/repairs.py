@@ -16,7 +16,8 @@ from airlock.arguments.shape import KINDS, Shape
 NOTHING: Any = object()
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "false": False, "null": None}
-_JOINED = re.compile(r"[,;|\n]|^\s*([\[{]|$)|\s(and|or)\s\S+@|@\S+\s+\S+@")
+# Separators, broken JSON (but not a placeholder), nothing at all, or two addresses.
+_JOINED = re.compile(r"[,;|\n]|^\s*(\{|\[(?![A-Z_]+_\w+\]$)|$)|^[^@]*@[^@]*@")
 _LONGEST_NAME = 100
 
 

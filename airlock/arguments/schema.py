@@ -14,7 +14,7 @@ from airlock.arguments.annotations import Scope
 from airlock.arguments.binding import Binding, Miscall
 from airlock.arguments.flaws import NO_CHOICE, NOT_FINITE, Flaw, Path, likeliest, missing, unknown
 from airlock.arguments.hints import dotted
-from airlock.arguments.repairs import whole_number
+from airlock.arguments.repairs import takes, whole_number
 from airlock.arguments.review import Review
 from airlock.arguments.shape import Document, Node, Shape
 from airlock.core.call import Call, Step
@@ -136,8 +136,10 @@ def _as_json(value: Any, shape: Shape, path: Path, flaws: list[Flaw]) -> Any:
         if not math.isfinite(value):
             flaws.append(Flaw(path, NOT_FINITE, "Input should be a finite number"))
             return 0
-        is_whole = "integer" in shape.types and "number" not in shape.types and value.is_integer()
-        return whole_number(float(value)) if is_whole else float(value)
+        value = float(value)
+        if value.is_integer() and not takes(shape, value) and takes(shape, whole_number(value)):
+            return whole_number(value)
+        return value
     if kind in _AS_THEY_ARE:
         return value
     return _as_json(plain(value, reveal=True), shape, path, flaws)

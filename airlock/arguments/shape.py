@@ -49,7 +49,8 @@ class Document:
                 if branches:
                     inner += [*node.get("anyOf", ()), *node.get("oneOf", ())]
                     inner += [node.get("if"), node.get("then"), node.get("else")]
-                    inner += node.get("dependentSchemas", node.get("dependencies", {})).values()
+                    for keyword in ("dependentSchemas", "dependencies"):
+                        inner += node.get(keyword, {}).values()
                 pending += inner[::-1]
         return list(found.values())
 
@@ -60,7 +61,7 @@ class Document:
         if reference in self._named:
             return self._named[reference]
         base, _, pointer = reference.partition("#")
-        target = self._named.get(base)
+        target: Any = self._named.get(base)
         try:
             for step in unquote(pointer).split("/")[1:]:
                 key = step.replace("~1", "/").replace("~0", "~")

@@ -57,7 +57,7 @@ class SignatureParameters(Binding):
 
     @cached_property
     def _shape(self) -> Shape:
-        return Document(declaration.json_schema(self._core) if self._bound else self.schema).root
+        return Document(self.schema).root
 
     def gather(self, call: Call, positional: tuple[Any, ...]) -> None:
         if self._bound:
