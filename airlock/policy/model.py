@@ -15,6 +15,9 @@ from airlock.policy.capabilities import CapabilityPolicy
 from airlock.policy.hours import Hours, to_hours
 from airlock.policy.rules import Clock, Globs, Limit, Rule, Selector, glob_matches, to_rate
 
+EVERYONE = "*"  # among a directory's roles
+FOLDER_IDS = ("user_id", "workspace_id", "agent_id", "session_id")  # what its path may hold
+
 
 @dataclass(frozen=True)
 class FlowPolicy:

@@ -1,0 +1,292 @@
+"""The policy file's format. One model both reads the file and gives editors its JSON Schema."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic.json_schema import SkipJsonSchema
+
+from airlock.core import facts
+from airlock.core.capability import Capability, capability_names
+from airlock.core.config import UnknownArgsMode
+from airlock.core.errors import SetupError
+from airlock.core.quantities import to_seconds
+from airlock.core.spelling import choose, did_you_mean
+from airlock.policy.document import Table, line_of
+from airlock.policy.forms import (
+    ABSENT,
+    VERSION,
+    Amount,
+    Count,
+    Flag,
+    Form,
+    Many,
+    Positive,
+    Reading,
+    Seconds,
+    Text,
+    Version,
+    declared,
+    listed,
+    one_of,
+    read_by,
+    to_text,
+)
+from airlock.policy.hours import Hours, to_hours
+from airlock.policy.model import EVERYONE, FOLDER_IDS
+from airlock.policy.rules import Source, to_rate
+
+
+def _text_for(read: Callable[[str], Any]) -> Any:
+    return read_by(lambda key, value: read(to_text(key, value)), type="string")
+
+
+def _to_expression(key: str, value: object) -> object:
+    from airlock.policy.conditions import Formula, to_condition
+
+    text = str(value).lower() if isinstance(value, bool | float) else to_text(key, value)
+    return to_condition(text) if key == "when" else Formula(text)
+
+
+def _to_pattern(text: str) -> str:
+    """A pattern that matched nothing would quietly turn a `deny` off."""
+    if re.search(r"[,|]|^[!^]|\$$", text):
+        raise SetupError(f"{text!r} is not one tool name or glob. Write several as a list: [a, b].")
+    if not text.isprintable() or re.search("[\u2018\u2019\u201c\u201d]", text):
+        raise SetupError(f"{text!r} has a curly quote or an invisible character in it.")
+    return text
+
+
+def _to_folder(text: str) -> str:
+    if re.search(r"[*?\x00]", text):
+        raise SetupError(f"{text!r} is a pattern. Name a folder: it covers all that is below it.")
+    for part in re.split(r"[/\\]", text):
+        found = re.fullmatch(r"[^{}]*(?:\{(\w+)\}[^{}]*)?", part)
+        if not found:
+            raise SetupError(f"{part!r} must hold at most one id, such as {{user_id}}.")
+        if found[1]:
+            if found[1] not in FOLDER_IDS:
+                advice = did_you_mean(found[1], FOLDER_IDS)
+                raise SetupError(f"{found[1]!r} is not one of {', '.join(FOLDER_IDS)}.{advice}")
+            if ".." in text:
+                raise SetupError(f"{text!r} holds an id, so it must not hold '..'.")
+    return text
+
+
+def _to_host(text: str) -> str:
+    from airlock.arguments.safe import Unsafe, url_host
+
+    found = re.fullmatch(r"(?:(http://)|https://)?(?:(\*)|(\*\.)?([^/*?#:]+|\[.*\]))", text.lower())
+    try:
+        if found:
+            name = found[2] or (found[3] or "") + url_host(f"https://{found[4]}")[0]
+            return (found[1] or "") + name
+    except Unsafe:
+        pass
+    raise SetupError(f"{text!r} is not a host such as example.com or '*.example.com'.")
+
+
+def _to_window(key: str, value: object) -> float:
+    if not (seconds := to_seconds(key, value)):
+        raise SetupError(f"{key} must be longer than no time at all.")
+    return seconds
+
+
+def _global_alone(per: list[str]) -> list[str]:
+    if "global" in per and len(per) > 1:
+        raise SetupError("global cannot be combined with anything else in per.")
+    return per
+
+
+def _by_name(value: Any) -> Any:
+    """`[a, b]` and `{a: , b: }` stand for `{a: {}, b: {}}`."""
+    if isinstance(value, dict):
+        return {name: {} if each is None else each for name, each in value.items()}
+    names = listed(value)
+    return {name: {} for name in names} if all(isinstance(n, str) for n in names) else value
+
+
+def _granted(value: Any) -> Any:
+    return [EVERYONE] * value if isinstance(value, bool) else value
+
+
+def _about(text: str, default: Any = ABSENT) -> Any:
+    return Field(default, description=text)
+
+
+def _by_parameter(choices: tuple[str, ...]) -> Any:
+    return read_by(
+        lambda key, value: getattr(facts.Facts.of(**{key: value}), key),
+        type="object",
+        additionalProperties={"enum": list(choices)},
+    )
+
+
+_SOME = Field(min_length=1)
+Pattern = Annotated[str, _text_for(_to_pattern)]
+Patterns = Annotated[Many[Pattern], _SOME]
+Role = Annotated[str, declared("role")]
+Roles = Annotated[Many[Role], _SOME]
+Holders = Annotated[Many[Annotated[str, declared("role", EVERYONE)]], BeforeValidator(_granted)]
+Expression = Annotated[Any, read_by(_to_expression, type="string")]
+Capabilities = Many[Annotated[str, one_of(*capability_names(~Capability.NONE))]]
+Scope = Annotated[str, one_of("workspace", "user", "agent", "session", "tool", "global")]
+
+
+class RoleForm(Form):
+    inherits: Many[Role] = _about("Roles whose rules apply to this one too.", [])
+    description: Text = ABSENT
+
+
+class FactsForm(Form):
+    effect: Annotated[str, one_of(*facts.EFFECTS)] = _about("Undeclared: write.")
+    idempotent: Flag = _about("Whether the call is safe to repeat.")
+    once: Many[Text] = _about("Parameters that identify an effect which may happen only once.")
+    risk: Annotated[str, one_of(*facts.RISKS)] = _about("For conditions and approvers.")
+    capabilities: Capabilities = _about("What the tool needs from the machine.")
+    cost: Amount = _about("What one call takes from a budget. Undeclared: 1.")
+    timeout: Seconds = _about("How long a call may run.")
+    sandbox: Flag = _about("Whether the tool may run only in a sandbox.")
+    concurrent: Count = _about("How many calls may run at once.")
+    output: Annotated[str, one_of(*facts.OUTPUTS)] = _about("Undeclared: untrusted.")
+    untrusted_fields: Many[Text] = _about("The fields of a result that others can write.")
+    private: Flag = _about("Whether results may go only to targets that the user named.")
+    name_fields: Many[Text] = _about("Fields of an untrusted result that name existing things.")
+    targets: Many[Text] = _about("Parameters that say who or what is acted on.")
+    user_targets: Many[Text] = _about("Targets that only the user may choose.")
+    placeholders: Annotated[dict[str, str], _by_parameter(facts.PLACEHOLDER_MODES)] = _about(
+        "What becomes of a masked value in each parameter."
+    )
+    paths: Annotated[dict[str, str], _by_parameter(facts.PATH_ACCESS)] = _about(
+        "Parameters that hold paths, with the access that each needs."
+    )
+    urls: Many[Text] = _about("Parameters that hold URLs.")
+
+
+class Entry(Form):
+    """A rule or a limit."""
+
+    id: Text = _about("The name that decisions, tests and the audit trail use.")
+    description: Text = ABSENT
+    source: SkipJsonSchema[Any] = Field(None, exclude=True)
+
+    @classmethod
+    def review(cls, data: dict[str, Any], table: Table, reading: Reading) -> None:
+        file, line = data["source"] = table.source
+        if isinstance(name := data.get("id"), str | int):
+            key = (cls, str(name).strip())
+            if first := reading.ids.get(key):
+                where = f"on line {first.line}" + f" of {first.file}" * (first.file != file)
+                reading.note(table, "id", f"Duplicate id {name!r}: it is also {where}.")
+            reading.ids.setdefault(key, Source(file, line_of(table, ["id"], line)))
+
+
+class RuleForm(Entry):
+    exactly_one = ("allow", "ask", "deny")
+    only_with: ClassVar = {"approvers": "ask"}
+
+    allow: Patterns = _about("Tools that may run, by name or glob.")
+    ask: Patterns = _about("Tools whose allowed calls need a person's approval. Grants nothing.")
+    deny: Patterns = _about("Tools that are refused, whatever else matches.")
+    roles: Roles = _about("Applies to callers who hold any of these. Left out: to everyone.")
+    hours: Annotated[Hours, _text_for(to_hours)] = _about("As in Mon-Fri 09:00-17:00 Europe/Paris.")
+    when: Expression = _about("A CEL condition over args, caller, tool and now.")
+    approvers: Roles = _about("Roles that may approve.")
+    hint: Text = _about("What the model is told when this rule stands in its way.")
+
+
+class LimitForm(Entry):
+    exactly_one = ("rate", "budget", "concurrent")
+    only_with: ClassVar = {"of": "budget", "every": "budget"}
+
+    tools: Patterns = _about("The tools that count, by name or glob.", ["*"])
+    rate: Annotated[tuple[int, float], _text_for(to_rate)] = _about("As in 100/hour.")
+    budget: Amount = _about("The most that may be spent.")
+    of: Expression = _about("A CEL expression for what a call spends. Left out: the tool's cost.")
+    every: Annotated[float, read_by(_to_window, type=["number", "string"])] = _about(
+        "The budget's moving window. Left out: for ever."
+    )
+    concurrent: Count = _about("How many calls may run at once.")
+    per: Annotated[Many[Scope], _SOME, AfterValidator(_global_alone)] = _about(
+        "Who gets a count of their own.", ["workspace"]
+    )
+
+
+class CapabilitiesForm(Form):
+    granted: Capabilities = _about("Left out: all.")
+    denied: Capabilities = Field([])
+    require_sandbox_for: Capabilities = Field([])
+
+
+class DirectoryForm(Form):
+    path: Annotated[str, _text_for(_to_folder)] = Field(description="May hold {user_id}.")
+    read: Holders = _about('Roles, or "*" for every caller.', [])
+    write: Holders = _about("Deleting and moving are writing.", [])
+    list: Holders = Field([])
+
+
+def _to_mode(key: str, value: object) -> UnknownArgsMode:
+    return UnknownArgsMode(choose(key, value, list(map(str, UnknownArgsMode))))
+
+
+class ArgumentsForm(Form):
+    """The names of the fields are those of `AirlockConfig`."""
+
+    unknown_args: Annotated[str, read_by(_to_mode, enum=list(map(str, UnknownArgsMode)))] = Field(
+        ABSENT, alias="unknown", description="What becomes of an argument that is not declared."
+    )
+    coerce: Flag = _about('Whether to apply lossless repairs, such as "5" to 5.')
+    max_argument_bytes: Positive = Field(ABSENT, alias="max_bytes")
+    max_argument_depth: Positive = Field(ABSENT, alias="max_depth")
+
+
+class MaskingForm(Form):
+    """The names of the fields are those of `AirlockConfig`."""
+
+    pii_kinds: Many[Text] = Field(
+        ABSENT, alias="kinds", description="What to mask. Secrets are masked even if left out."
+    )
+    mask_secrets: Flag = Field(ABSENT, alias="secrets", description="false lets secrets through.")
+    mask_patterns: dict[str, Text] = Field(
+        ABSENT, alias="patterns", description="Kinds of your own, each with a regular expression."
+    )
+    mask_exceptions: Many[Text] = Field(
+        ABSENT, alias="exceptions", description="Values, or globs of them, that are never masked."
+    )
+    max_output_chars: Positive = _about("Cuts a result after masking.")
+    max_output_bytes: Positive = _about("Withholds a larger result.")
+
+
+class FlowForm(Form):
+    untrusted: Annotated[str, one_of("ask", "deny")] = _about(
+        "What becomes of a call that no trusted source vouches for.", "ask"
+    )
+    trusted: Many[Text] = _about("Values that count as named by the user in every session.", [])
+
+
+class PolicyForm(Form):
+    """An Airlock policy."""
+
+    may_be_blank = ("include", "roles", "tools", "rules", "limits")
+
+    version: Version = VERSION
+    name: Text = _about("Names the policy's counters in a shared store. Left out: the file's stem.")
+    description: Text = ABSENT
+    default: Annotated[str, one_of("deny", "ask", "allow")] = _about(
+        "What becomes of a call that no rule allows or denies.", "deny"
+    )
+    mode: Annotated[str, one_of("enforce", "shadow")] = _about(
+        "shadow logs what rules, limits and flow would refuse, and runs it.", "enforce"
+    )
+    include: Many[Text] = _about("Files, or shipped policies, whose entries are added.", [])
+    roles: Annotated[dict[str, RoleForm], BeforeValidator(_by_name)] = Field({})
+    tools: dict[Pattern, FactsForm] = _about("Facts by name or glob. They allow nothing.", {})
+    rules: Many[RuleForm] = _about("Their order does not matter.", [])
+    limits: Many[LimitForm] = Field([])
+    capabilities: CapabilitiesForm = ABSENT
+    directories: Many[DirectoryForm] = _about("Governs the parameters that `paths` names.")
+    hosts: Many[Annotated[str, _text_for(_to_host)]] = _about("Governs those that `urls` names.")
+    arguments: ArgumentsForm = ABSENT
+    masking: MaskingForm = ABSENT
+    flow: FlowForm = _about("Contains prompt injection by tracking where values came from.")
