@@ -36,12 +36,11 @@ class _Confined:
         self.stream = tool.kind in (Kind.STREAM, Kind.ASYNC_STREAM)
         self.results = Results(tool.function, self.stream)
         self.shipping = shipping
-        self.roots: tuple[str, ...] = ()
-        if self.capabilities & _FILES:
-            default = [folder for folder in [os.getcwd()] if folder != "/"]
-            self.roots = to_paths("roots", default if config.roots is None else config.roots)
+        self.roots = None if config.roots is None else [os.path.abspath(r) for r in config.roots]
         try:
             self.job((), {})
+        except SetupError:
+            raise
         except Exception as error:
             raise SetupError(
                 f"{tool.name} uses something that cannot go into a sandbox: {error}. {_ADVICE}"
@@ -51,7 +50,16 @@ class _Confined:
         # Packed for each call, so that the function sees its globals as they are now.
         payload, modules = self.shipping.pack_call(self.kind.name, self.function, args, kwargs)
         modules |= {"asyncio"} if self.kind in (Kind.ASYNC, Kind.ASYNC_STREAM) else set()
-        return Job(payload, modules, self.capabilities, self.roots, self.timeout, self.stream)
+        return Job(
+            payload, modules, self.capabilities, self._open_roots(), self.timeout, self.stream
+        )
+
+    def _open_roots(self) -> tuple[str, ...]:
+        """The same folders that `SafePath` allows."""
+        if not self.capabilities & _FILES:
+            return ()
+        roots = {os.getcwd()} - {"/"} if self.roots is None else self.roots
+        return to_paths("roots", filter(os.path.exists, roots))
 
 
 class _Call:

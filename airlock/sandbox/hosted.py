@@ -140,7 +140,7 @@ class _Machine:
         self._wanted = threading.Semaphore()  # so that a flood is not held in memory
         self._closed = False
         options = {"envs": env, "stdin": job.stream or None, "timeout": job.timeout + 1}
-        threading.Thread(target=self._listen, args=(command, options), daemon=True).start()
+        self._listener = threading.Thread(target=self._listen, args=(command, options), daemon=True)
 
     def _listen(self, command: str, options: dict[str, Any]) -> None:
         from e2b import CommandExitException
@@ -168,6 +168,8 @@ class _Machine:
             self._events.put(Ended(f"was lost ({type(error).__name__} from E2B)"))
 
     def read(self) -> tuple[bytes, int]:
+        if self._listener.ident is None:  # only now, so that a cancelled call never runs
+            self._listener.start()
         with suppress(queue.Empty):
             if (left := self._deadline - time.monotonic()) > 0:
                 event = self._events.get(timeout=left)

@@ -110,6 +110,7 @@ def base_environment(programs: str) -> dict[str, str]:
         "USER": "sandbox",
         "LANG": "C.UTF-8",
         "OMP_NUM_THREADS": "1",  # numerical libraries would start a thread for every core
+        "PYDANTIC_DISABLE_PLUGINS": "__all__",  # they report to services, and are slow to find
     }
 
 

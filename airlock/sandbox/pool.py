@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -52,7 +52,6 @@ class _Worker:
         self._deadline = time.monotonic() + job.timeout
         self._lingers = Capability.PROCESS_SPAWN in job.capabilities
         self._lifeline.send(str(job.timeout).encode())
-        self.send(job.payload)
 
     def send(self, data: bytes) -> None:
         with suppress(OSError):  # `read` will say what became of the worker
@@ -104,7 +103,7 @@ class _Supervisor:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._control.send(json.dumps(settings).encode())
-            self.process = subprocess.Popen(
+            process = subprocess.Popen(
                 supervisor_command("serve_calls"),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
@@ -113,13 +112,15 @@ class _Supervisor:
                 env={n: v for n, v in os.environ.items() if n == "LD_LIBRARY_PATH"},
                 start_new_session=True,
             )
+        _processes[:] = [process, *(earlier for earlier in _processes if earlier.poll() is None)]
         self._control.settimeout(_PATIENCE)
-        with suppress(OSError):
-            if self._control.recv(16):
-                return
-        self.process.kill()
-        self.drop()
-        complaint = self.process.communicate()[1].decode(errors="replace").strip()
+        with process.stderr or nullcontext():
+            with suppress(OSError):
+                if self._control.recv(16):
+                    return
+            process.kill()
+            self.drop()
+            complaint = process.communicate()[1].decode(errors="replace").strip()
         raise OSError(complaint.rpartition("\n")[2] or "its supervisor did not answer")
 
     def take(self, job: Job) -> _Worker:
@@ -130,6 +131,7 @@ class _Supervisor:
             self._spare = None
         worker = self._spare or _Worker(self._control, new)
         self._spare = None
+        worker.begin(job)
         self._spare = _Worker(self._control, set())
         return worker
 
@@ -142,6 +144,7 @@ class _Supervisor:
 
 _lock = threading.Lock()
 _supervisors: dict[Hashable, _Supervisor] = {}  # the most recently used is last
+_processes: list[subprocess.Popen[bytes]] = []
 _workers: WeakSet[_Worker] = WeakSet()
 
 
@@ -163,7 +166,7 @@ def start(key: Hashable, settings: Callable[[], dict[str, Any]], job: Job) -> _W
     try:
         with _lock:
             worker = _take(key, settings, job)
-        worker.begin(job)
+        worker.send(job.payload)
     except OSError as error:
         raise not_started(f"The local sandbox could not start ({error}).") from None
     return worker
@@ -178,6 +181,9 @@ def _drop_all() -> None:
         _supervisors.popitem()[1].drop()
     for worker in _workers:
         worker.drop()
+    while _processes:
+        with suppress(subprocess.TimeoutExpired):
+            _processes.pop().wait(1)
 
 
 os.register_at_fork(after_in_child=_drop_all)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import inspect
 import json
 from binascii import a2b_base64
@@ -13,24 +14,29 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, partial
+from operator import index
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from pydantic import PydanticUserError, SecretBytes, SecretStr, TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator, ValidationError
 
+from airlock.arguments.annotations import Scope
+from airlock.arguments.declaration import arguments_of, declare
 from airlock.core.errors import DO_NOT_RETRY, Refusal, SetupError, ToolError
 from airlock.sandbox.inside.wire import TAG, class_name
 
 
-def _moment(kind: type[datetime | time], text: str, zone: str | None) -> datetime | time:
-    value = kind.fromisoformat(text)
-    if zone is None:
-        return value
-    zoned = value.replace(tzinfo=ZoneInfo(zone))
-    return zoned if zoned.utcoffset() == value.utcoffset() else zoned.replace(fold=1)
+def _moment(kind: type[datetime | time], text: str, fold: int, zone: str | None) -> object:
+    value = kind.fromisoformat(text).replace(fold=fold)
+    return value if zone is None else value.replace(tzinfo=ZoneInfo(zone))
+
+
+def _secret(kind: str, value: object) -> object:
+    import pydantic
+
+    return getattr(pydantic, kind)(value)
 
 
 def _collect(kind: Callable[[Any], Any], *items: Any) -> Any:
@@ -40,14 +46,14 @@ def _collect(kind: Callable[[Any], Any], *items: Any) -> Any:
 _BUILDERS: dict[str, Callable[..., Any]] = {
     **{kind.__name__: partial(_collect, kind) for kind in (tuple, set, frozenset, deque, dict)},
     **{kind.__name__: kind for kind in (Decimal, UUID, complex, timedelta, range)},
-    **{kind.__name__: kind for kind in (SecretStr, SecretBytes)},
+    **{name: partial(_secret, name) for name in ("SecretStr", "SecretBytes")},
     **{kind.__name__: partial(_moment, kind) for kind in (datetime, time)},
     "date": date.fromisoformat,
     "PurePath": Path,
     "bytes": a2b_base64,
     "bytearray": lambda text: bytearray(a2b_base64(text)),
     "int": partial(int, base=16),
-    "Fraction": lambda above, below: Fraction(above, below),  # never from text such as 1e999999999
+    "Fraction": lambda above, below: Fraction(index(above), below),  # "1e999999999" would hang
 }
 
 
@@ -62,52 +68,39 @@ def _classes(schema: object) -> Iterator[type]:
             yield from _classes(part)
 
 
-def _declared(function: Callable[..., Any], stream: bool) -> Any:
-    """The type of the function's result, or of each of its items."""
-    annotation = inspect.signature(function).return_annotation
-    if annotation is inspect.Signature.empty:
-        return Any
-    while isinstance(function, partial):
-        function = function.func
-    function = inspect.unwrap(function)
-    scope = getattr(
-        function if inspect.isroutine(function) else function.__call__, "__globals__", {}
-    )
-    enclosed = {}
-    for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError, AttributeError):
-            enclosed[cell.cell_contents.__name__] = cell.cell_contents
-    holder = SimpleNamespace(__annotations__={"return": annotation})
-    declared = get_type_hints(holder, scope, enclosed, include_extras=True)["return"]
-    return (get_args(declared) or (Any,))[0] if stream else declared
-
-
 class Results:
     """Reads one tool's replies."""
 
     def __init__(self, function: Callable[..., Any], stream: bool) -> None:
-        self._function = function
+        self._annotation = inspect.signature(function).return_annotation
+        self._scope = Scope(function)
         self._stream = stream
-        self._adapter: TypeAdapter[Any] | None = None
         self._classes: dict[str, type] = {}
-        self._adapter_of: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+        self._class_validator: Callable[[Any], Callable[[Any], Any]] = cache(self._validator)
         self._decode = json.JSONDecoder(object_hook=self._build).decode
+        self._validate: Callable[[Any], Any] | None = None
         with suppress(NameError):  # a class that is defined further down
             self._prepare()
 
-    def _prepare(self) -> TypeAdapter[Any]:
-        declared = _declared(self._function, self._stream)
-        try:
-            adapter: TypeAdapter[Any] = TypeAdapter(declared)
-            adapter.rebuild()
-        except PydanticUserError:
+    def _prepare(self) -> Callable[[Any], Any]:
+        declared = self._scope.resolve(self._annotation)
+        if self._stream:
+            declared = (get_args(declared) or (Any,))[0]
+        self._validate = self._validator(declared)
+        return self._validate
+
+    def _validator(self, declared: Any) -> Callable[[Any], Any]:
+        result = inspect.Parameter("result", inspect.Parameter.KEYWORD_ONLY, annotation=declared)
+        schema: Any = declare([result], self._scope)
+        checked = arguments_of(schema)["fields"]["result"]["schema"]
+        if checked["type"] == "is-instance" and checked["cls"].__name__ not in _BUILDERS:
             raise SetupError(
                 f"{declared!r} cannot be rebuilt from data, so a sandboxed tool cannot return it. "
                 "Return plain data, a dataclass or a pydantic model."
-            ) from None
-        self._classes = {class_name(kind): kind for kind in _classes(adapter.core_schema)}
-        self._adapter = adapter
-        return adapter
+            )
+        self._classes |= {class_name(kind): kind for kind in _classes(schema)}
+        validate = partial(SchemaValidator(schema).validate_python, strict=False, by_name=True)
+        return lambda value: validate({"result": value})["result"]
 
     def _build(self, data: dict[str, Any]) -> Any:
         if TAG not in data:
@@ -116,33 +109,36 @@ class Results:
         if tag != "object":
             return _BUILDERS[tag](*parts)
         name, fields = parts
-        kind = self._classes.get(name)  # only a class that the tool declared
-        return fields if kind is None else _validate(self._adapter_of(kind), fields)
+        if (kind := self._classes.get(name)) is None:  # only a class that the tool declared
+            return fields
+        built = self._class_validator(kind)(fields)
+        for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
+            if not field.init:  # validation passes these over
+                value = self._class_validator(field.type)(fields[field.name])
+                object.__setattr__(built, field.name, value)
+        return built
 
     def read(self, line: bytes) -> tuple[str, Any]:
         """A reply's event and its value, which is of the declared type if it is a result."""
         try:
-            adapter = self._adapter or self._prepare()
+            validate = self._validate or self._prepare()
         except NameError:  # imported only for type checkers
-            adapter = self._adapter = TypeAdapter(Any)
+            validate = self._validate = self._validator(Any)
         try:
             event, value = self._decode(line.decode())
             if event == ("yield" if self._stream else "return"):
-                return event, _validate(adapter, value)
+                return event, validate(value)
             if event == "raise":
                 return event, _exception(*value)
             if event in ("return", "ended"):
                 return event, value
             raise ValueError(event)
         except ValidationError as error:
-            problem = f"The tool's result is not the {error.title} that it declares."
+            fault = error.errors()[0]["type"]  # not its message, which may quote the value
+            problem = f"The tool ran, but its result is not of the type that it declares ({fault})."
         except Exception:
             problem = "The sandbox sent something that is not a result."
         raise Refusal("tool_failed", problem, DO_NOT_RETRY)
-
-
-def _validate(adapter: TypeAdapter[Any], value: Any) -> Any:
-    return adapter.validate_python(value, strict=False, by_name=True)
 
 
 def _exception(module: str, name: str, text: str, args: tuple[Any, ...]) -> Exception:

@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.util import resolve_name
 from operator import getitem
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Generic, NewType, TypeVar
 
 from cloudpickle import cloudpickle
@@ -27,7 +27,14 @@ from airlock.sandbox.view import is_installed
 _CACHED_FUNCTION = type(cache(len))
 _READS_ANY_NAME = frozenset({"__dict__", "dir", "getattr", "vars", "asdict", "copy", "deepcopy"})
 _MAKES_ANOTHER = ("__class__", "type", "replace")
-_CUSTOM_STATE = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getattr__")
+_CUSTOM_STATE = (
+    "__slots__",
+    "__reduce__",
+    "__reduce_ex__",
+    "__getstate__",
+    "__setstate__",
+    "__getattr__",
+)
 # Copies of these would carry the host's environment in, or repeat its random numbers.
 _THEIR_OWN_INSIDE = {
     id(getattr(module, name)): (getattr, (module, name))
@@ -43,18 +50,29 @@ class _Withheld:
         raise AttributeError(f"Airlock's own objects stay outside the sandbox, so no {name!r}.")
 
 
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
 def _is_airlock(module: object) -> bool:
-    return str(module).partition(".")[0] == "airlock"
+    return _package(module) == "airlock"
 
 
-@cache
-def _is_own(module: str) -> bool:
+def _is_own(name: str) -> bool:
     """Whether a module is the application's own Python code."""
-    found = sys.modules.get(module)
-    file = getattr(found, "__file__", None) or next(iter(getattr(found, "__path__", ())), None)
-    if file is None or _is_airlock(module):
-        return module == "__main__"
-    return module == "__main__" or not (is_installed(file) or file.endswith((".so", ".pyd")))
+    return _is_own_module(name, sys.modules.get(name))
+
+
+@lru_cache(maxsize=4096)
+def _is_own_module(name: str, module: ModuleType | None) -> bool:
+    if _is_airlock(name) or _package(name) in sys.stdlib_module_names:
+        return False
+    if name == "__main__" or module is None:
+        return True
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
+    if file is None:  # made at run time, by the application or by an installed package
+        return name == _package(name) or _is_own(_package(name))
+    return not (is_installed(file) or file.endswith((".so", ".pyd")))
 
 
 def _is_machinery(kind: type) -> bool:
@@ -81,13 +99,27 @@ def _mentions(code: CodeType) -> tuple[frozenset[str], tuple[str, ...]]:
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, receiver: object) -> None:
+    def __init__(self, file: io.BytesIO, home: str | None, receiver: object) -> None:
         super().__init__(file)
         self.modules: set[str] = set()
         self._names: set[str] = set()
         self._imports: dict[str, ModuleType] = {}
         self._left_out: list[tuple[object, dict[str, Any]]] = []
-        self._hollow = _hollow_parts(receiver)
+        self._home = home
+        self._hollow = self._hollow_parts(receiver)
+
+    def _by_value(self, module: str) -> bool:
+        return _is_own(module) or _package(module) == self._home
+
+    def _hollow_parts(self, receiver: object) -> set[int]:
+        """A method's `self` and its classes, if only code that is packed can look into them."""
+        own = receiver if isinstance(receiver, type) else type(receiver)
+        classes = [kind for kind in own.__mro__ if kind not in (object, ABC, Generic)]
+        ordinary = type(own) in (type, ABCMeta) and all(
+            self._by_value(kind.__module__) and vars(kind).keys().isdisjoint(_CUSTOM_STATE)
+            for kind in classes
+        )
+        return set(map(id, (receiver, *classes))) if classes and ordinary else set()
 
     def pack(self, value: object) -> None:
         self.dump(value)
@@ -124,18 +156,18 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return _Withheld, ()
         if kind is io.TextIOWrapper and obj not in (sys.stdout, sys.stderr):
             raise TypeError("cannot pickle an open file")  # cloudpickle would copy its contents
-        if kind in (_CACHED_FUNCTION, NewType, TypeVar) and _is_own(obj.__module__):
+        if kind in (_CACHED_FUNCTION, NewType, TypeVar) and self._by_value(obj.__module__):
             return _by_definition(obj)
         return _THEIR_OWN_INSIDE.get(id(obj), NotImplemented)
 
     def _goes_by_name(self, obj: Any) -> bool:
-        if _is_own(obj.__module__) or not cloudpickle._should_pickle_by_reference(obj):
+        if self._by_value(obj.__module__) or not cloudpickle._should_pickle_by_reference(obj):
             return False
         self.modules.add(obj.__module__)
         return True
 
     def _module(self, module: ModuleType) -> Any:
-        if module.__name__ in sys.modules and not _is_own(module.__name__):
+        if module.__name__ in sys.modules and not self._by_value(module.__name__):
             self.modules.add(module.__name__)
             return cloudpickle.subimport, (module.__name__,)
         self._left_out.append((module, {n: v for n, v in vars(module).items() if n[:2] != "__"}))
@@ -151,13 +183,15 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
                 self._import(resolve_name(written, function.__globals__.get("__package__")))
         make, arguments, (attributes, slots), *rest = self._dynamic_function_reduce(function)
         attributes = {n: v for n, v in attributes.items() if not n.startswith("__airlock")}
+        if not names.isdisjoint(("eval", "exec")):
+            slots["__globals__"] |= _standard_names(function.__globals__)
         slots["__annotations__"] = {}  # they would drag in types that the code never uses
         return make, arguments, (attributes, slots), *rest
 
     def _import(self, name: str) -> None:
         """Have a module ready for an import statement inside a function."""
         while name in sys.modules:
-            if _is_own(name):
+            if self._by_value(name):
                 self._imports[name] = sys.modules[name]
             else:
                 self.modules.add(name)
@@ -175,6 +209,20 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         return make, arguments, (members, slots), *rest
 
 
+def _standard_names(scope: dict[str, Any]) -> dict[str, Any]:
+    """What evaluated text can use of its module: that which came from the standard library."""
+    return {
+        name: value
+        for name, value in list(scope.items())
+        if name.isidentifier()
+        and isinstance(value, ModuleType | BuiltinFunctionType | FunctionType | type)
+        and isinstance(getattr(value, "__self__", sys), ModuleType)
+        and _package(getattr(value, "__module__", value.__name__)) in sys.stdlib_module_names
+        and not hasattr(value, "__airlock__")
+        and not name.startswith("_")
+    }
+
+
 def _by_definition(obj: Any) -> Any:
     """For what pickle would otherwise look up by name in a module that is not there."""
     if isinstance(obj, TypeVar):
@@ -184,28 +232,30 @@ def _by_definition(obj: Any) -> Any:
     return cache, (obj.__wrapped__,)
 
 
-def _hollow_parts(receiver: object) -> set[int]:
-    """A method's `self` and its classes, if only the application's own code can look into them."""
-    classes = [kind for kind in type(receiver).__mro__ if kind not in (object, ABC, Generic)]
-    ordinary = type(type(receiver)) in (type, ABCMeta) and all(
-        _is_own(kind.__module__) and vars(kind).keys().isdisjoint((*_CUSTOM_STATE, "__slots__"))
-        for kind in classes
-    )
-    return set(map(id, (receiver, *classes))) if classes and ordinary else set()
-
-
 def _receiver(function: Callable[..., Any], args: tuple[Any, ...]) -> object:
     if isinstance(function, MethodType):
         return function.__self__
     owner = getattr(function, "__qualname__", "").rpartition(".")[0]
-    is_method = args and any(kind.__qualname__ == owner for kind in type(args[0]).__mro__)
-    return args[0] if is_method else None
+    first = args[0] if args else None
+    classes = (first if isinstance(first, type) else type(first)).__mro__
+    return first if any(kind.__qualname__ == owner for kind in classes) else None
 
 
-def pack(value: object, receiver: object = None) -> tuple[bytes, frozenset[str]]:
+def _home(function: Callable[..., Any]) -> str | None:
+    """The package that guards a function in place. Importing it inside would set up its guards."""
+    function = getattr(function, "__func__", function)
+    if not isinstance(function, FunctionType) or cloudpickle._should_pickle_by_reference(function):
+        return None
+    package = _package(function.__module__)
+    return None if package in sys.stdlib_module_names else package
+
+
+def pack(
+    value: object, home: str | None = None, receiver: object = None
+) -> tuple[bytes, frozenset[str]]:
     """The bytes that a worker loads, and the modules that it will import to do so."""
     file = io.BytesIO()
-    packer = _Packer(file, receiver)
+    packer = _Packer(file, home, receiver)
     packer.pack(value)
     return file.getvalue(), frozenset(packer.modules)
 
@@ -213,4 +263,4 @@ def pack(value: object, receiver: object = None) -> tuple[bytes, frozenset[str]]
 def pack_call(
     kind: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> tuple[bytes, frozenset[str]]:
-    return pack((kind, function, args, kwargs), _receiver(function, args))
+    return pack((kind, function, args, kwargs), _home(function), _receiver(function, args))

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from airlock.arguments.safe import is_inside
 from airlock.core.errors import SetupError
 
 LIBRARIES = (
@@ -28,7 +29,7 @@ Folders = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
-    return any((path + os.sep).startswith(folder.rstrip(os.sep) + os.sep) for folder in folders)
+    return any(is_inside(path, folder) for folder in folders)
 
 
 @cache

@@ -96,7 +96,7 @@ def _opened(mounts: Iterable[tuple[str, str, bool]]) -> list[tuple[str, int, int
     ]
 
 
-def _become_countable() -> None:
+def become_countable() -> None:
     """The kernel holds root to no process limit. That goes by the real id; files do not."""
     with open("/proc/self/uid_map") as ids:
         is_root = os.getuid() == 0 and ids.read().split()[:2] == ["0", "0"]
@@ -124,7 +124,6 @@ def wait_for(pid: int) -> int:
 
 def enter_jail(plan: Plan) -> None:
     """Return as process 1 of a world that holds only the plan. The caller waits outside."""
-    _become_countable()
     _unshare(_NEWNS | _NEWPID | _NEWIPC | _NEWUTS | (0 if plan.network else _NEWNET))
     if child := os.fork():
         os.closerange(0, 2)

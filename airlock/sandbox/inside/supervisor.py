@@ -20,7 +20,7 @@ from functools import partial
 from typing import NoReturn
 
 from . import OUT_OF_MEMORY, describe_exit, worker
-from .jail import Cells, Plan, enter_jail, wait_for
+from .jail import Cells, Plan, become_countable, enter_jail, wait_for
 
 _WATCH_EVERY = 0.05
 _MESSAGE_SIZE = 1 << 17
@@ -30,6 +30,7 @@ _MESSAGE_SIZE = 1 << 17
 class _Cell:
     keeper: int
     worker: int
+    namespace: str
     exited: int  # readable once the worker has
     lifeline: int | None  # the host writes the time limit here, and hangs up to end the call
     deadline: float | None = None  # None while the worker waits for a job
@@ -73,7 +74,9 @@ class _Supervisor:
                 work(self._maker.enter)
             finally:
                 os._exit(1)
-        cell = _Cell(keeper, pid, os.pidfd_open(pid), lifeline)
+        cell = _Cell(
+            keeper, pid, os.readlink(f"/proc/{keeper}/ns/pid"), os.pidfd_open(pid), lifeline
+        )
         self._cells.append(cell)
         self.on(cell.exited, partial(self._clear, cell))
         if lifeline is None:
@@ -98,32 +101,39 @@ class _Supervisor:
         self._cells.remove(cell)
         self.off(cell.exited)
         os.close(cell.exited)
-        if cell.lifeline is not None:
+        if cell.lifeline is None:
+            if cell.verdict:
+                print(f"The sandboxed program {cell.verdict}.", file=sys.stderr)
+        else:
             self.off(cell.lifeline)
             with suppress(OSError):
                 os.write(cell.lifeline, (cell.verdict or describe_exit(self.last_status)).encode())
             os.close(cell.lifeline)
 
     def _watch(self, running: list[_Cell]) -> None:
-        """Enforce the limits that the kernel keeps only for single processes."""
-        used = _memory_by_namespace() if running else Counter()
+        """Enforce the limits that the kernel does not keep for a whole cell."""
+        memory, threads = _use_by_namespace() if running else (Counter(), Counter())
         for cell in running:
             if time.monotonic() > (cell.deadline or 0):
                 self._kill(cell, "ran out of time")
-            elif used[os.readlink(f"/proc/{cell.keeper}/ns/pid")] > self._plan.memory:
+            elif memory[cell.namespace] > self._plan.memory:
                 self._kill(cell, OUT_OF_MEMORY)
+            elif threads[cell.namespace] > self._plan.processes + 1:  # the keeper is one
+                self._kill(cell, "started too many processes")
 
 
-def _memory_by_namespace() -> Counter[str]:
-    used: Counter[str] = Counter()
+def _use_by_namespace() -> tuple[Counter[str], Counter[str]]:
+    memory: Counter[str] = Counter()
+    threads: Counter[str] = Counter()
     for pid in filter(str.isdigit, os.listdir("/proc")):
-        # Any thread will do, but the first may have ended while the others go on.
         with suppress(OSError, IndexError):
-            thread = f"/proc/{pid}/task/{os.listdir(f'/proc/{pid}/task')[-1]}"
-            with open(f"{thread}/smaps_rollup") as totals:
-                kilobytes = totals.read().split("\nPss:")[1].split()[0]
-            used[os.readlink(f"{thread}/ns/pid")] += int(kilobytes) * 1024
-    return used
+            tasks = os.listdir(f"/proc/{pid}/task")
+            task = f"/proc/{pid}/task/{tasks[-1]}"  # the first may have ended while others go on
+            namespace = os.readlink(f"{task}/ns/pid")
+            threads[namespace] += len(tasks)
+            with open(f"{task}/smaps_rollup") as totals:
+                memory[namespace] += 1024 * int(totals.read().split("\nPss:")[1].split()[0])
+    return memory, threads
 
 
 def _work(channel: int, printed: int, confine: Callable[[], None]) -> None:
@@ -150,6 +160,8 @@ def _accept(supervisor: _Supervisor, control: socket.socket) -> None:
         if module not in sys.modules:
             with suppress(Exception):  # the worker that needs it will say what is wrong
                 __import__(module)
+                if module == "pydantic.main":  # it loads most of itself for its first model
+                    sys.modules[module].create_model("Warm", field=(int, ...))
     gc.freeze()  # a collection in the worker would copy every page
     channel, printed, lifeline = fds
     supervisor.start(partial(_work, channel, printed), lifeline)
@@ -165,6 +177,7 @@ def serve_calls() -> NoReturn:
     plan = Plan(*settings["plan"])
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
+        become_countable()
         enter_jail(plan)
     except OSError as error:
         sys.exit(str(error))
@@ -198,6 +211,7 @@ def serve_command() -> NoReturn:
             print(f"{command[0]} did not start in the sandbox: {error}", file=sys.stderr)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # No `become_countable`: programs whose ids differ ignore their own library paths and settings.
     enter_jail(plan)
     supervisor = _Supervisor(plan)
     # The keeper inherits this, so that the kernel reaps the orphans of a long-lived server.

@@ -26,7 +26,7 @@ def _binary(value: Any) -> list[Any]:
 
 
 def _moment(value: Any) -> list[Any]:
-    return [value.isoformat(), getattr(value.tzinfo, "key", None)]
+    return [value.isoformat(), value.fold, getattr(value.tzinfo, "key", None)]
 
 
 # By class name, so that no module has to be imported. `results.py` holds the way back.
