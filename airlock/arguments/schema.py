@@ -23,6 +23,7 @@ from airlock.core.errors import SetupError
 from airlock.core.plain import plain
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+_MOST_WAYS = 256
 
 
 def _any_keywords(**keywords: Any) -> None:
@@ -79,7 +80,7 @@ class SchemaParameters(Binding):
         args = _as_json(sent, self._shape, (), flaws)
         try:
             if not self._compiled.is_valid(args):
-                flaws += _flaws(self._compiled.iter_errors(args))
+                flaws += self._explain(args)
         except ValueError:  # a lone surrogate, which no server can read
             flaws.append(Flaw((), "string_unicode", "Text must be valid Unicode"))
         if flaws or self._defaults.keys() <= args.keys():
@@ -91,6 +92,12 @@ class SchemaParameters(Binding):
         }
         # A default can conflict with what was sent, as under `oneOf`.
         return filled if self._compiled.is_valid(filled) else args, flaws
+
+    def _explain(self, args: dict[str, Any]) -> list[Flaw]:
+        # The library reports on every branch, which doubles at each level of a recursive union.
+        if self._shape.ways_into(args) > _MOST_WAYS:
+            return [Flaw((), "anyOf", "Something does not fit the schema. Check it, or nest less")]
+        return _flaws(self._compiled.iter_errors(args))
 
 
 def _compile(schema: Node) -> Any:

@@ -176,6 +176,20 @@ class Shape:
             return self._items[min(key, len(self._items) - 1)]
         return self.members.get(key) or self._other_members
 
+    def ways_into(self, value: dict[str, Any] | list[Any]) -> int:
+        """At most how many times a validator that tries every branch visits a part of `value`."""
+        most = 1
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, dict | list):
+                child = self.child(key)
+                branches = len(child._nodes) if self._is_union else 1
+                most = max(most, branches * child.ways_into(item))
+        return most
+
+    @cached_property
+    def _is_union(self) -> bool:
+        return bool(self._all("anyOf", "oneOf"))
+
     def at(self, path: Path) -> Shape:
         shape = self
         for key in path:

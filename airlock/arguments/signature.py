@@ -12,6 +12,7 @@ from airlock.arguments import declaration, strict
 from airlock.arguments.annotations import Scope
 from airlock.arguments.binding import Binding, Miscall
 from airlock.arguments.flaws import Flaw, unknown
+from airlock.arguments.reports import flaws_in
 from airlock.arguments.review import Review
 from airlock.arguments.shape import Document, Node, Shape
 from airlock.core.call import Call, Step
@@ -82,7 +83,7 @@ class SignatureParameters(Binding):
             try:
                 return check(args), []
             except ValidationError as error:
-                return args, strict.flaws_in(error)
+                return args, flaws_in(error)
 
         def validate(call: Call) -> None:
             if type(call.passed) is Miscall:
@@ -94,7 +95,7 @@ class SignatureParameters(Binding):
                     call.args = check(call.args)
                     return
                 except ValidationError as error:
-                    flaws = strict.flaws_in(error)
+                    flaws = flaws_in(error)
             Review(call, self._shape, mode, config).conclude(judge, flaws)
 
         return validate

@@ -17,8 +17,9 @@ from typing import Any, NoReturn
 from pydantic_core import PydanticCustomError, PydanticKnownError, SchemaValidator, ValidationError
 
 from airlock.arguments.declaration import arguments_of
-from airlock.arguments.flaws import NO_CHOICE, Flaw, Path, likeliest, missing
+from airlock.arguments.flaws import NO_CHOICE
 from airlock.arguments.reading import SEQUENCES, fields_of
+from airlock.arguments.reports import BRANCH, TAGGED, settle_once
 from airlock.arguments.safe import CHECK, Check, Unsafe
 from airlock.arguments.shape import Node
 from airlock.core.config import AirlockConfig
@@ -38,8 +39,6 @@ _TEMPORAL = {
 _COLLECTIONS = {"list", "tuple", "set", "frozenset", "deque"}
 _RECORDS = {"model-fields", "dataclass-args", "typed-dict"}
 _TIMESTAMP = re.compile(r"[-+]?[\d.]+")
-# In an error's location these tell a union's branch from a key of the data.
-_BRANCH, _TAGGED = "\0branch ", "\0tagged"
 
 
 def validator(core: Node, reserved: Collection[str], config: AirlockConfig) -> SchemaValidator:
@@ -65,11 +64,17 @@ def _map(value: Any, change: Callable[[Node], Any]) -> Any:
 
 
 def checks_in(schema: Node, definitions: dict[str, Node] | None = None) -> Iterator[Check]:
-    """The `Safe...` types inside `schema`, and inside those `definitions` that it refers to."""
-    pending, unseen = [schema], dict(definitions or {})
+    """The `Safe...` types inside `schema`."""
+    for node in _nodes_in(schema, definitions or {}):
+        yield from node.get("metadata", {}).get(CHECK, ())
+
+
+def _nodes_in(schema: Node, definitions: dict[str, Node]) -> Iterator[Node]:
+    """`schema`, all inside it, and those `definitions` that they refer to."""
+    pending, unseen = [schema], dict(definitions)
     while pending:
         node = pending.pop()
-        yield from node.get("metadata", {}).get(CHECK, ())
+        yield node
         if node.get("schema_ref") in unseen:
             pending.append(unseen.pop(node["schema_ref"]))
         _map([node[key] for key in _INNER if key in node], pending.append)
@@ -108,6 +113,8 @@ class _Rewriter:
         kind = node["type"]
         if kind in ("float", "decimal"):
             node.setdefault("allow_inf_nan", False)
+        elif kind == "default" and node.get("default") and any(checks_in(original)):
+            node["validate_default"] = True  # so that `"."` means the root, as it does when sent
         elif kind == "any":
             return _plain(_finite)
         elif kind == "dict" and original.get("keys_schema", {}).get("type") in _EXACT - {"str"}:
@@ -122,12 +129,18 @@ class _Rewriter:
             return _choice(node)
         elif kind == "union":
             choices = [c[0] if isinstance(c, tuple) else c for c in node["choices"]]
-            node["choices"] = [(choice, f"{_BRANCH}{i}") for i, choice in enumerate(choices)]
+            node["choices"] = [(choice, f"{BRANCH}{i}") for i, choice in enumerate(choices)]
+            if sum(self._leads_to(original, choice) for choice in original["choices"]) > 1:
+                return _around("wrap", partial(settle_once, original), node)
         elif kind == "tagged-union":
-            return {"type": "union", "choices": [(node, _TAGGED)], "auto_collapse": False}
+            return {"type": "union", "choices": [(node, TAGGED)], "auto_collapse": False}
         elif kind in ("model", "dataclass"):
             return self._instance(node, original)
         return node
+
+    def _leads_to(self, union: Node, choice: Any) -> bool:
+        start = choice[0] if isinstance(choice, tuple) else choice
+        return any(node is union for node in _nodes_in(start, self._definitions))
 
     def _instance(self, node: Node, original: Node) -> Node:
         """A framework makes instances from a model's arguments, by rules looser than ours."""
@@ -238,41 +251,3 @@ def _run_check(check: Callable[[str], str], value: str) -> str:
         return check(value)
     except Unsafe as error:
         raise PydanticCustomError(error.kind, "{reason}", {"reason": str(error)}) from None
-
-
-def flaws_in(error: ValidationError) -> list[Flaw]:
-    errors = error.errors(include_url=False, include_input=False)
-    return _flaws(errors, (), 0)
-
-
-def _flaws(errors: list[Any], base: Path, start: int) -> list[Flaw]:
-    """The flaws that `errors` tell of, where `loc[:start]` has been found to mean `base`."""
-    flaws: list[Flaw] = []
-    unions: dict[Path, dict[tuple[str, int], list[Any]]] = {}
-    for error in errors:
-        location = error["loc"]
-        for at in range(start, len(location)):
-            key = location[at]
-            if type(key) is str and (key == _TAGGED or key.startswith(_BRANCH)):
-                branch = (key, at + 1 + (key == _TAGGED))  # the tag itself follows
-                unions.setdefault(location[start:at], {}).setdefault(branch, []).append(error)
-                break
-        else:
-            flaws.append(_flaw(base + location[start:], error))
-    for steps, branches in unions.items():
-        path = base + steps
-        flaws += likeliest(path, [_flaws(e, path, after) for (_, after), e in branches.items()])
-    return flaws
-
-
-def _flaw(path: Path, error: Any) -> Flaw:
-    kind = error["type"]
-    if kind.startswith("union_tag_"):  # pydantic's message would quote the value
-        message = f"Expected one of the tags {error['ctx'].get('expected_tags', '')}".strip()
-        if names := re.findall(r"'(.*?)'", error["ctx"]["discriminator"]):
-            tag = (*path, names[-1])
-            return Flaw(tag, NO_CHOICE, message) if kind.endswith("invalid") else missing(*tag)
-        return Flaw(path, kind, message)
-    if kind in ("unexpected_keyword_argument", "missing_argument"):  # dataclasses, named tuples
-        kind = "missing" if kind.startswith("missing") else "extra_forbidden"
-    return Flaw(path, kind, error["msg"].removeprefix("Value error, "))

@@ -51,13 +51,13 @@ def search(
     return {name: v.model_dump() if isinstance(v, BaseModel) else v for name, v in locals().items()}
 
 
-def sender(door, **settings):
+def sender(door, tool=search, **settings):
     guard = Airlock(**settings)
     if door == "signature":
-        guard(search)
+        guard.tool(name="search")(tool)
     else:
         described = Airlock()
-        described(search)
+        described(tool)
         guard.tool(name="search", input_schema=described.tools()[0].input_schema)(lambda **a: a)
     return lambda **args: guard.call("search", {"query": "q"} | args)
 
@@ -233,6 +233,28 @@ def test_hints_repeat_no_value_but_the_suggestion_does(send):
     }
     assert "ada@" not in str(response)
     assert "4111" not in str(response)
+
+
+class AllOf(BaseModel):
+    of: list["AllOf | AnyOf"]
+    op: Literal["all"] = "all"
+
+
+class AnyOf(BaseModel):
+    of: list["AllOf | AnyOf"]
+    op: Literal["any"] = "any"
+
+
+def test_a_deep_recursive_union_is_answered(door):
+    def match(condition: AllOf | AnyOf): ...
+
+    def nested(levels, innermost):
+        return {"of": [nested(levels - 1, innermost)] if levels else innermost, "op": "any"}
+
+    send = sender(door, match)
+    assert send(condition=nested(30, [])).ok
+    assert send(condition=nested(30, [1])).code == "invalid_arguments"
+    assert send(condition=nested(2, [1])).fix_hints[0].startswith("condition.of[0].of[0].of[0]: ")
 
 
 NAMES = st.sampled_from([*search.__annotations__, "tag", "type", "text", "value", "Limit", "x"])

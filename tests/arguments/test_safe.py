@@ -99,6 +99,14 @@ def test_roots(root, monkeypatch):
     assert not send(SafePath, str(root / "a")).ok
 
 
+def test_a_default_path_starts_from_the_root_too(root):
+    @Airlock(AirlockConfig(roots=root / "docs", sanitize_output=False))
+    def listing(folder: SafePath = "."):
+        return folder
+
+    assert listing() == str(root / "docs")
+
+
 def test_the_temporary_folder(root, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(root / "docs"))
     assert send(SafePathInTmp, str(root / "docs/a")).ok
