@@ -22,7 +22,7 @@ _PYTHON_NAMES = {kind: python.__name__ for python, kind in KINDS.items()} | {"nu
 _EXAMPLES = {
     "integer": "0",
     "number": "0.0",
-    "boolean": "true",
+    "boolean": "true or false",
     "string": '"..."',
     "array": "[...]",
     "object": "{...}",
