@@ -5,12 +5,13 @@ A record is put together from JSON text, since most of it repeats from call to c
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import time
 from collections.abc import Callable
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
@@ -24,9 +25,14 @@ if TYPE_CHECKING:
     from airlock.core.call import Call
 
 MAX_SHOWN = 64 << 10  # larger arguments are recorded by their hash alone
+_UNMEASURED = ("too_large", "unknown_tool")  # their arguments may be of any size
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _RESERVED = frozenset({"v", "seq", "time", "event", "continues", "key_id", "prev", "hash"})
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+_encode_sorted = json.JSONEncoder(
+    sort_keys=True, check_circular=False, default=partial(plain, reveal=True)
+).encode
+_MILLIS = [f"{n:03}" for n in range(1000)]
 
 
 class Auditor:
@@ -85,14 +91,10 @@ class Auditor:
         return f',"call":"{call.audit_id}"{tool}{caller}{self._arguments(call)}'
 
     def _arguments(self, call: Call) -> str:
-        if call.refusal is not None and call.refusal.get("code") == "too_large":
+        if call.refusal is not None and call.refusal.get("code") in _UNMEASURED:
             return ""
-        args = call.args
         try:
-            if type(args) is dict and _SCALARS.issuperset(map(type, args.values())):
-                data = ascii(sorted(args.items())).encode()
-            else:
-                data = canonical(args)
+            data = _canonical(call.args)
         except Exception:  # cyclic, or otherwise no data: the call is recorded all the same
             return ""
         hasher = self._hasher.copy()
@@ -100,7 +102,10 @@ class Auditor:
         hashed = f',"args_hash":"{hasher.hexdigest()}"'
         if self._show is None or len(data) > MAX_SHOWN:
             return hashed
-        return hashed + _shown(call, self._show)
+        try:
+            return hashed + _shown(call, self._show)
+        except Exception:  # what cannot be masked is left out
+            return hashed
 
 
 def _open(audit: object) -> tuple[Callable[[bytes], None], bool]:
@@ -114,7 +119,7 @@ def _open(audit: object) -> tuple[Callable[[bytes], None], bool]:
             return TrailFile(audit).append, False
         except (OSError, TrailError) as error:
             raise SetupError(f"The audit trail cannot be written: {error}") from error
-    if not isinstance(audit, AuditSink):
+    if isinstance(audit, io.IOBase) or not isinstance(audit, AuditSink):
         raise SetupError("audit must be a path, or an object with a write(record) method.")
     from inspect import iscoroutinefunction
 
@@ -125,6 +130,16 @@ def _open(audit: object) -> tuple[Callable[[bytes], None], bool]:
         audit.write(json.loads(b'{"v":%d,%b}' % (VERSION, fields)))
 
     return append, getattr(audit, "blocking", True)
+
+
+def _canonical(args: object) -> bytes:
+    """`canonical`, with short cuts for the usual shapes. Only the hash of this is ever seen."""
+    try:
+        if type(args) is dict and _SCALARS.issuperset(map(type, args.values())):
+            return ascii(sorted(args.items())).encode()
+        return _encode_sorted(args).encode()
+    except TypeError:  # keys that are not all text
+        return canonical(args)
 
 
 def _members(fields: dict[str, Any]) -> str:
@@ -217,6 +232,3 @@ def _outcome(call: Call) -> str:
         kind = None if error is None else type(error).__name__
         text += _members({"error": kind, "masked": sorted(call.masked) or None})
     return text
-
-
-_MILLIS = [f"{n:03}" for n in range(1000)]

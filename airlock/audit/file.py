@@ -8,6 +8,7 @@ import fcntl
 import json
 import mmap
 import os
+import re
 import stat
 import struct
 import threading
@@ -107,7 +108,9 @@ class TrailFile:
             self._take_lock()
         self._open_trail()
         inode, size, seq, digest = _STATE.unpack(self._state)
-        head = Head(seq, digest) if seq else Head()
+        if not re.fullmatch(b"[0-9a-f]{64}", digest):  # new, or damaged
+            inode, seq, digest = 0, *Head()
+        head = Head(seq, digest)
         if os.fstat(self._trail).st_size:
             head = _mend(self._path, size if inode == self._inode else 0, head)
         if size_now := os.fstat(self._trail).st_size:

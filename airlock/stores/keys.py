@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from functools import cached_property
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
@@ -32,6 +31,7 @@ class Keys:
         self.shared = self._derive(b"shared", 32)
         self.fingerprint = self._derive(b"fingerprint", 16).hex()
         self._hasher = blake2b(key=self._derive(b"ids", 32), digest_size=16)
+        self._cipher: AESSIV | None = None
 
     def id(self, key: Key) -> bytes:
         hasher = self._hasher.copy()
@@ -44,13 +44,15 @@ class Keys:
         AES-SIV needs no nonce, so no volume of writes wears the key out. It gives the same bytes
         for the same value and place, which lets a store compare records that it cannot read.
         """
-        return self._cipher.encrypt(_SEALED + value, list(place))
+        return (self._cipher or self._load_cipher()).encrypt(_SEALED + value, list(place))
 
     def open(self, sealed: bytes, *place: bytes) -> bytes:
         from cryptography.exceptions import InvalidTag
 
         try:
-            return self._cipher.decrypt(sealed, list(place))[len(_SEALED) :]
+            return (self._cipher or self._load_cipher()).decrypt(sealed, list(place))[
+                len(_SEALED) :
+            ]
         except InvalidTag:
             raise StoreError("A stored value was damaged or changed outside Airlock.") from None
 
@@ -61,11 +63,12 @@ class Keys:
     def unlabel(self, label: bytes, id: bytes) -> Key:
         return tuple(json.loads(self.open(label, id, b"label")))
 
-    @cached_property
-    def _cipher(self) -> AESSIV:
+    def _load_cipher(self) -> AESSIV:
+        """On first need: a store that only counts rates never imports the library."""
         from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-        return AESSIV(self._derive(b"values", 64))
+        self._cipher = AESSIV(self._derive(b"values", 64))
+        return self._cipher
 
     def _derive(self, purpose: bytes, size: int) -> bytes:
         return blake2b(purpose, key=self._root, digest_size=size).digest()

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import weakref
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from math import inf
@@ -25,20 +25,21 @@ class _Window:
     __slots__ = ("ends", "expires")
 
     def __init__(self) -> None:
-        self.ends: deque[float] = deque()
+        self.ends: list[float] = []  # not a deque, which takes 600 bytes when empty
         self.expires = 0.0
 
     def wait(self, claim: Rate, now: float) -> float | None:
-        ends = self.ends
-        while ends and ends[0] <= now:
-            ends.popleft()
-        if len(ends) < claim.limit:
+        if len(self.ends) < claim.limit:
             return None
-        return ends[-claim.limit] - now if claim.limit else inf
+        wait = self.ends[-claim.limit] - now if claim.limit else inf
+        return wait if wait > 0 else None
 
     def take(self, claim: Rate, now: float) -> None:
         self.expires = end = now + claim.seconds
-        self.ends.append(end)
+        ends = self.ends
+        ends.append(end)
+        if ends[middle := len(ends) >> 1] <= now:
+            del ends[:middle]
 
     def give_back(self, claim: Rate, now: float) -> None:
         if self.ends:
@@ -49,14 +50,14 @@ class _Account:
     __slots__ = ("expires", "limit", "slices", "spent")
 
     def __init__(self) -> None:
-        self.slices: deque[list[Any]] = deque()  # [opened, ends, amount]
+        self.slices: list[list[Any]] = []  # [opened, ends, amount]
         self.spent = Decimal(0)
         self.limit: Decimal | None = None
         self.expires = 0.0
 
     def total(self, now: float) -> Decimal:
         while self.slices and self.slices[0][1] <= now:
-            self.spent -= self.slices.popleft()[2]
+            self.spent -= self.slices.pop(0)[2]
         return self.spent
 
     def wait(self, claim: Budget, now: float) -> float | None:

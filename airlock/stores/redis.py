@@ -44,9 +44,10 @@ class RedisStore(SharedStore):
         mark = f"{FORMAT}:{keys.fingerprint}"
         self._link = Link(url, self._prefix, mark, to_seconds("timeout", timeout))
         super().__init__(f"Redis store {self._link.address}", keys, timeout, lease_seconds)
+        self._open()
 
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
+    def _unshare(self) -> None:
+        super()._unshare()
         self._link.forget_connections()
 
     def _greet(self) -> None:

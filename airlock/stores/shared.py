@@ -49,9 +49,11 @@ class SharedStore(ABC):
         if not (self._timeout and self._lease_seconds):
             raise SetupError("timeout and lease_seconds must be more than 0.")
         self._failing = False
-        self._start_afresh()
+        self._unshare()
         _stores.add(self)
-        # A store that is merely down refuses calls until it is back.
+
+    def _open(self) -> None:
+        """Raise for a mistake in set-up. A store that is only down just refuses calls."""
         with suppress(StoreError):
             try:
                 self._attempt(self._greet)
@@ -143,8 +145,8 @@ class SharedStore(ABC):
                 "or use a new store."
             )
 
-    def _start_afresh(self) -> None:
-        """Also in a forked child, which holds none of its parent's leases or locks."""
+    def _unshare(self) -> None:
+        """Make what a forked child must not share with its parent."""
         self._probe = threading.Lock()
         self._heartbeat = Heartbeat(partial(self._attempt, self._renew), self._lease_seconds)
 
@@ -187,7 +189,7 @@ class SharedStore(ABC):
 
 def _after_fork() -> None:
     for store in _stores:
-        store._start_afresh()
+        store._unshare()
 
 
 _stores: weakref.WeakSet[SharedStore] = weakref.WeakSet()

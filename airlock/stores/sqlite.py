@@ -6,7 +6,6 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from math import inf
 from sqlite3 import Connection
 from typing import Any
@@ -77,10 +76,8 @@ class SQLiteStore(SharedStore):
         super().__init__(
             f"SQLite store {self._path}", _keys_for(self._path), timeout, lease_seconds
         )
-
-    @cached_property
-    def _database(self) -> Database:
-        return Database(self._path, self._timeout, self._prepare)
+        self._database = Database(self._path, self._timeout, self._prepare)
+        self._open()
 
     def _prepare(self, db: Connection) -> None:
         if not db.execute("PRAGMA schema_version").fetchone()[0]:

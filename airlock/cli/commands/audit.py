@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -106,19 +107,17 @@ def show(file: str, last: int | None, as_json: bool, **filters: Any) -> None:
     from airlock import audit
 
     wanted = _matcher(**filters)
-    render: Callable[[Record], str] = json.dumps if as_json else _line
     if last is not None:
         for record in audit.tail(file, last, wanted):
-            click.echo(render(record))
+            print(_line(record, as_json))
         return
-    output = click.get_text_stream("stdout")
     # On a terminal the records themselves show progress, and a bar would cut into them.
-    with audit.progress_bar("Reading", file, hidden=output.isatty()) as progress:
+    with audit.progress_bar("Reading", file, hidden=sys.stdout.isatty()) as progress:
         for item in audit.read_trail(file, progress):
             if isinstance(item, audit.Damaged):
                 click.echo(f"{visible(file)}, {item}", err=True)
             elif wanted(item):
-                output.write(render(item) + "\n")
+                print(_line(item, as_json))
 
 
 def _matcher(
@@ -140,7 +139,9 @@ def _matcher(
     )
 
 
-def _line(record: Record) -> str:
+def _line(record: Record, as_json: bool) -> str:
+    if as_json:
+        return json.dumps(record)
     details = (f"{name}={record[name]}" for name in _DETAILS if name in record)
     what = record.get("outcome", record["event"])
     line = "  ".join([record["time"], f"{what!s:<11}", str(record.get("tool", "-")), *details])
