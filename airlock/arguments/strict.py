@@ -21,7 +21,7 @@ from airlock.arguments.flaws import NO_CHOICE
 from airlock.arguments.reading import SEQUENCES, fields_of
 from airlock.arguments.reports import BRANCH, TAGGED, settle_once
 from airlock.arguments.safe import CHECK, Check, Unsafe
-from airlock.arguments.shape import KINDS, Node
+from airlock.arguments.shape import Node
 from airlock.core.config import AirlockConfig
 
 # The keys under which a schema holds others.
@@ -115,8 +115,6 @@ class _Rewriter:
             node.setdefault("allow_inf_nan", False)
         elif kind == "default" and node.get("default") and any(checks_in(original)):
             node["validate_default"] = True  # so that `"."` means the root, as it does when sent
-        elif kind == "is-instance" and _is_static_protocol(node["cls"]):
-            return _plain(partial(_no_json, node["cls"].__name__))
         elif kind == "any":
             return _plain(_finite)
         elif kind == "dict" and original.get("keys_schema", {}).get("type") in _EXACT - {"str"}:
@@ -167,17 +165,6 @@ def _around(when: str, function: Callable[..., Any], schema: Node) -> Node:
 
 def _forbid(value: object) -> NoReturn:
     raise PydanticKnownError("extra_forbidden")
-
-
-def _is_static_protocol(cls: type) -> bool:
-    """Whether `isinstance` refuses to judge by `cls`."""
-    return getattr(cls, "_is_protocol", False) and not getattr(cls, "_is_runtime_protocol", False)
-
-
-def _no_json(name: str, value: object) -> object:
-    if type(value) in KINDS:
-        raise PydanticKnownError("is_instance_of", {"class": name})
-    return value
 
 
 def _finite(root: Any) -> Any:

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, IntEnum, StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Protocol, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 from uuid import UUID
 
 import pytest
@@ -69,10 +69,6 @@ class Connection:
     pass
 
 
-class Closable(Protocol):
-    def close(self): ...
-
-
 CONNECTION = Connection()
 Split = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if type(v) is str else v)]
 
@@ -130,7 +126,6 @@ def run(annotation, value):
         (RootModel[list[int]], [1], RootModel[list[int]]([1])),
         (Split, "a,b", ["a", "b"]),
         (Connection, CONNECTION, CONNECTION),
-        (Closable, CONNECTION, CONNECTION),
         (Callable[[], int], int, int),
         (Any, "[1]", "[1]"),
     ],
@@ -177,7 +172,6 @@ def test_the_tool_receives_the_declared_type(annotation, sent, expected):
         (Made, {"n": "1"}),
         (Made, {}),
         (Connection, "connection"),
-        (Closable, "connection"),
         (Annotated[int, Field(gt=0)], 0),
         (Any, {"a": [float("nan")]}),
         (dict, {"a": float("-inf")}),
