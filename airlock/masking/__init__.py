@@ -1,77 +1,62 @@
-"""Personal data and secrets become placeholders on their way out."""
+"""Personal data and secrets become placeholders on their way out.
+
+`detector` finds them in text, with the rules in `credentials`, `addresses` and `digits`. `text`,
+`values` and `streams` replace them, `placeholders` restores them, and `masker` serves a call.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
-from hashlib import blake2b
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
 
-from airlock.core.call import Call, Step
 from airlock.core.config import AirlockConfig
 from airlock.core.context import get_current_context
-from airlock.core.ports import Now, Store
+from airlock.masking.detector import Detector, detector
+from airlock.masking.kinds import DEFAULT_KINDS, SECRET, Finding, to_kinds
+from airlock.masking.literals import register_secret, registered
+from airlock.masking.masker import Masker
+from airlock.masking.text import Scanner
 from airlock.stores.memory import MemoryStore
 
-_EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+")
-_secrets: set[str] = set()
+__all__ = ["Finding", "Masker", "mask", "register_secret", "scan"]
+
+process_store = MemoryStore()  # where `mask` keeps the values behind its placeholders
 
 
-class Finding(NamedTuple):
-    start: int
-    end: int
-    kind: str
+class Outside:
+    """Stands for a call where there is none: the current caller, and nothing else."""
+
+    def __init__(self) -> None:
+        self.context = get_current_context()
+        self.restored: Any = {}
+        self.injected: Any = {}
+        self.masked: frozenset[str] = frozenset()
+
+
+def _detector(kinds: Iterable[str] | None) -> Detector:
+    return detector(DEFAULT_KINDS if kinds is None else to_kinds("kinds", kinds), (), (), None)
+
+
+@lru_cache(maxsize=64)
+def _masker(finder: Detector) -> Masker:
+    return Masker(AirlockConfig(), process_store, lambda: None, finder)
 
 
 def scan(text: str, kinds: Iterable[str] | None = None) -> list[Finding]:
-    return [Finding(*found.span(), "EMAIL") for found in _EMAIL.finditer(text)]
-
-
-def register_secret(value: str) -> None:
-    _secrets.add(value)
+    """What `mask` would replace in `text`, in order."""
+    if not isinstance(text, str):
+        raise TypeError(f"scan takes text, not {type(text).__name__}; mask takes any value.")
+    finder = _detector(kinds)
+    findings, offset = [], 0
+    for piece, spans in Scanner(finder, dict(registered) if SECRET in finder.kinds else {}).read(
+        text
+    ):
+        findings += [Finding(offset + start, offset + end, kind) for start, end, kind in spans]
+        offset += len(piece)
+    return findings
 
 
 def mask(value: Any, kinds: Iterable[str] | None = None) -> Any:
-    def placeholder(kind: str, text: str) -> str:
-        data = repr((get_current_context().session, text)).encode()
-        return f"[{kind}_{blake2b(data, key=MemoryStore().secret, digest_size=4).hexdigest()}]"
-
-    if type(value) is dict:
-        return {key: mask(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(mask, value))
-    if type(value) is not str:
-        return value
-    for secret in _secrets:
-        value = value.replace(secret, placeholder("SECRET", secret))
-    return _EMAIL.sub(lambda found: placeholder("EMAIL", found[0]), value)
-
-
-class _Stream:
-    def feed(self, item: Any) -> list[Any]:
-        return [mask(item)]
-
-    def close(self) -> list[Any]:
-        return []
-
-
-class Masker:
-    blocking = False
-
-    def __init__(self, config: AirlockConfig, store: Store, now: Now) -> None:
-        self._config = config
-
-    def result(self, call: Call, value: Any) -> Any:
-        return mask(value)
-
-    def text(self, call: Call, value: Any) -> Any:
-        return mask(value)
-
-    def error(self, call: Call, exception: BaseException) -> BaseException:
-        return exception
-
-    def stream(self, call: Call) -> _Stream:
-        return _Stream()
-
-    def restorer(self, modes: Mapping[str, str]) -> Step | None:
-        return None
+    """`value` with placeholders, for the current session, in place of what `scan` finds."""
+    return _masker(_detector(kinds)).text(Outside(), value)

@@ -1,0 +1,313 @@
+"""Secrets: by a provider's format, by their place in a URL or header, or by their key."""
+
+from __future__ import annotations
+
+from airlock.masking import labels
+from airlock.masking.kinds import SECRET, Rule, Span, lazy, words
+from airlock.masking.view import MASKED, QUOTES, UNSPACED
+
+# What a token starts with, and the rest of it.
+_FORMATS = {
+    "AKIA|ASIA|ABIA|ACCA": r"[A-Z0-9]{16}\b",  # AWS
+    "ABSK|bedrock-api-key-": r"[\w+/=]{60,}",
+    "gh[pousr]_|github_pat_": r"\w{20,}",
+    "gl(?:pat|dt|rt|ptt|cbt|ft|oas|soat|imt|agent)-|GR1348941": r"[\w-]{18,}(?:\.\w\w\.\w+)?",
+    "xox[abcdeoprs]-|xoxe\\.xox[bp]-|xapp-": r"[\w-]{10,}",  # Slack
+    "[sr]k_(?:live|test|prod)_|whsec_": r"[\w+/=]{10,}",  # Stripe
+    "sk-": r"[\w-]{20,}",  # OpenAI, Anthropic and those who follow them
+    "AIza|GOCSPX-|1//0|ya29\\.": r"[\w-]{24,}(?:\.[\w-]{8,})*",  # Google
+    "SG\\.": r"[\w-]{16,}\.[\w-]{16,}",  # SendGrid
+    "SK|key-|dapi|dose": r"[0-9a-f]{32}(?:-\d)?\b",  # Twilio, Mailgun, Databricks
+    "pypi-Ag|dckr_(?:pat|oat)_|sq0(?:atp|csp|idp)-|sntry[su]_|sl\\.[uB]": r"[\w.+/=-]{20,}",
+    "hv[sbr]\\.|dp\\.(?:pt|st|sa|ct)\\.|dt0c01\\.|pat-(?:na|eu)1-|sk\\.eyJ": r"[\w.-]{22,}",
+    "ATATT3|ATCTT3|ATBB|EAA[A-Z]|AKCp|cmVmdGtu|LS0tLS1CRUdJTi[B][SPEO]": r"[\w+/=-]{28,}",
+    "AGE-SECRET-KEY-1|PMAK-|NRAK-|NRII-|LTAI|CCIPAT_|FlyV1 fm2_|fo1_": r"[\w+/=-]{20,}",
+    "xkeysib-|xsmtpsib-|tskey-|pplx-|xai-|nvapi-|tvly-|pul-|fc-|pa-|rk-": r"[\w-]{30,}",
+    """npm_ hf_ api_org_ gsk_ r8_ sk_ re_ do[opr]_v1_ shp(?:at|ca|pa|ss)_ lin_(?:api|oauth)_ ntn_
+    secret_ sbp_ sb_secret_ gl(?:sa|c)_ pscale_(?:tkn|pw|oauth)_ rubygems_ figd_ nfp_ lsv2_ pcsk_
+    sq[apu]_ ops_eyJ rnd_ bkua_ hrku- HRKU- vc[piak]_ napi_ e2b_ wandb_v1_ sgp_ pnu_ cfut_
+    """: r"[\w-]{24,}=*",
+    "pat[A-Za-z0-9]{14}\\.": r"[0-9a-f]{64}",  # Airtable
+    "eyJ": r"[\w-]{8,}={0,2}\.[\w-]{2,}={0,2}\.[\w-]*(?:\.[\w-]+){0,2}|[\w-]{8,}(?:\.[\w-]*){4}",
+}
+
+
+def _prefixes(listed: str) -> str:
+    return "|".join(listed.split()) if "\n" in listed else listed
+
+
+_FORMAT = lazy(
+    "(?a)" + "|".join(f"(?:{_prefixes(start)})({rest})" for start, rest in _FORMATS.items())
+)
+_GENERATED = lazy(r"[a-z][A-Z][a-z]?[A-Z]|\d[A-Za-z]+\d|[A-Za-z]\d+[A-Za-z]|\d{6}|[A-Z0-9]{12}")
+_UNBROKEN = lazy(r"[A-Za-z0-9]{16}|\d{6}|[a-z]\d+[A-Za-z]+\d|[0-9a-f]{12}")
+
+
+def _provider_token(text: str, start: int, _: int) -> Span | None:
+    start += 3 * (text[start] == "%")
+    if not (match := _FORMAT.match(text, start)):
+        return None
+    # Some prefixes also begin ordinary names, whose words are short.
+    rest = match[match.lastindex or 0]
+    if not (_UNBROKEN.search(rest) or _GENERATED.search(rest)):
+        return start, match.end(), ""
+    return start, start + len(match[0].rstrip(".") if text[start] != "e" else match[0]), SECRET
+
+
+# Formats that have no prefix, or that follow fixed text. The group, if any, is the secret.
+_SHAPES = (
+    r"\b(?:bot)?(\d{8,10}:AA[\w-]{30,})",  # Telegram
+    r"\b[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27,}",  # Discord
+    r"\b[0-9a-f]{32}-us\d\d?\b",  # Mailchimp
+    r"\b[\w~.]{3}\dQ~[\w~.-]{31,34}",  # Microsoft Entra
+    r"\b\w{14}\.atlasv1\.[\w=-]{40,}",  # Terraform
+    r"\$2[abxy]\$\d\d\$[\w./]{53}",  # password hashes
+    r"\$(?:argon2(?:id|i|d)\$v=\d+\$[mtp=,\d]+|[156y]|apr1)\$[\w./+$=]{22,}",
+    r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{20,})",
+    r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{30,})",
+    r"(?i:identified (?:with \w+ )?by) '([^'\"\n]+)'",
+    r"\bcurl\b[^\n]{0,200}? (?:-u|--user) ?['\x01]?[\w.@-]+:([^\s'\"\x01]+)",
+    r"\bmysql(?:dump|admin)? [^\n]{0,200}?-p'?([^\s'\"\x01-][^\s'\"\x01]{3,})",
+)
+_SHAPE_TRIGGERS = (
+    r"\d:AA[\w-]{8}|\b[MNO][\w-]{23,25}\.[\w-]{6}\.|[0-9a-f]{4}-us\d|\dQ~|\.atlasv1\.|"
+    r"\$(?:2[abxy]|argon2[id]+|[156y]|apr1)\$|hooks\.slack\.com/|/api/webhooks/|"
+    r"(?i:identified (?:with|by)) | (?:-u|--user) ?['\x01]?[\w.@-]+:|\bmysql(?:dump|admin)? -"
+)
+_SHAPE = lazy("(?a)" + "|".join(_SHAPES))
+
+
+def _shaped_token(text: str, start: int, end: int) -> Span | None:
+    for match in _SHAPE.finditer(text, max(0, start - 210), end + 300):
+        if match.start() <= start < match.end():
+            group = match.lastindex or 0
+            return None if _is_blank(match[group]) else (*match.span(group), SECRET)
+    return None
+
+
+_KEY_BLOCK = lazy(
+    r"-{4,5} ?BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}"
+    r"(?:(?P<whole>(?:[^-]|-(?!---)){16,16000}+)-{4,5} ?END [A-Z0-9 ]{11,42}-{4,5}"
+    r"|(?:\s+(?:[\w+/=]{16,}|[A-Z][\w-]+: [\w,-]+))+)"  # a file that was cut short
+)
+_BASE64 = lazy(r"[\w+/]{12}")
+
+
+def _private_key(text: str, start: int, _: int) -> Span | None:
+    match = _KEY_BLOCK.match(text, start)
+    return (start, match.end(), SECRET) if match and _BASE64.search(match[0]) else None
+
+
+_URL_PASSWORD = lazy(
+    rf"://(?:[^\s:/?#{QUOTES}]{{0,128}}:([^\s/{QUOTES}]{{1,256}})|(\w{{20,256}}))@[\w\[$<{{%]"
+)
+
+
+def _url_password(text: str, start: int, _: int) -> Span | None:
+    if not (match := _URL_PASSWORD.match(text, start)):
+        return None
+    group = match.lastindex or 0
+    if _is_blank(match[group]) or (group == 2 and not _GENERATED.search(match[2])):
+        return None
+    return (*match.span(group), SECRET)
+
+
+_SCHEME = r"(?i:bearer|basic|token|bot|apikey|api-key|key|ssws|ntlm|negotiate|oauth|digest)"
+_HEADER = lazy(rf"[{QUOTES}\]]{{0,2}} ?[:=,] ?[{QUOTES}]?(?:({_SCHEME}) +)?([\w.~+/=:|-]{{4,}})")
+_BEARER = lazy(r" +([\w.~+/=|-]{12,})")
+_COOKIES = lazy(rf"[{QUOTES}]? ?: ?[{QUOTES}]?([\w.-]+=[^\n\r{QUOTES}]{{6,}})")
+_COOKIE_SETTINGS = lazy(r"(?i);\s*(?:path|domain|expires|max-age|secure|httponly|samesite)\b")
+
+
+def _header(text: str, start: int, end: int) -> Span | None:
+    name = text[start].lower()
+    if name == "c":
+        if not (match := _COOKIES.match(text, start + len("cookie"))) or MASKED in match[1]:
+            return None
+        value = _COOKIE_SETTINGS.split(match[1], 1)[0].rstrip()
+        return match.start(1), match.start(1) + len(value), SECRET
+    if name == "b":
+        match = _BEARER.match(text, start + len("bearer"))
+    else:
+        match = _HEADER.match(text, start + len("authorization"))
+    if not match:
+        return None
+    start, value = match.start(match.lastindex or 0), match[match.lastindex or 0].rstrip(".")
+    is_word = value.lower() in _ORDINARY or _NAMES_A_SECRET.fullmatch(value)
+    after_scheme = name == "a" and match[1] and not is_word and not _is_blank(value)
+    return (start, start + len(value), SECRET) if after_scheme or _looks_made(value, 8) else None
+
+
+# Values under a key
+
+_BLANK = lazy(
+    r"(?i)\s*(?:\$\{.*|\$\(.*|(?-i:\$[A-Z_]+|\$[a-z_]+)|\{\{.*|\{[\w.\[\]!:]*\}|%\(\w+\)s|%[sr]|%\w+%"
+    r"|<[^<>]*>|\[?(?:redacted|filtered|hidden|masked)\]?|x{3,}|[\W_]*|your[ _-][a-z _-]+"
+    r"|none|null|nil|true|false|undefined|string|n/a)\s*"
+)
+_ORDINARY = words(
+    """a an the to of in on or and not no yes is if for with from this that it be as by must should
+    can may will str int bool bytes any object text dict list optional required value self cls
+    await new lambda function def var let const return pass default unset empty set missing invalid
+    incorrect wrong expired changed reset ok off enabled disabled read write error failed unknown
+    token credentials header auth authentication scheme secretstr varchar char number boolean"""
+)
+_NAMES_A_SECRET = lazy(r"(?i)[a-z_.]*(?:pass|pwd|secret|token|key|auth|cred)[a-z_.]*")
+_CODE = lazy(
+    r"[*&!@:-]*[A-Za-z_][\w.]*(?:[(\[<].*|(?:\.|->|::)[A-Za-z_]+)|[(\[{<|>/~].*|\.\.?/.*|\w+://.*"
+)
+_NAME = lazy(r"_*[A-Za-z]+(?:_[A-Za-z]+)*_*|[A-Za-z_]\w*(?:_\w+|\.[A-Za-z_]\w*)")
+_WORDY = lazy(
+    r"[\W_]*(?:(?:[A-Z]?[a-z]{2,15}+|[A-Z]{2,15}+|[a-zA-Z]\b)\d{0,3}+(?:[\W_]++|\Z|(?=[A-Z][a-z])))+"
+)
+_MIXED = lazy(r"(?=.*[^\W\d_]).*[\d!@#$%^&*]")
+_ADDRESS = lazy(r"0x[0-9a-fA-F]{40}|\w+://.*|arn:.*|[~.]{0,2}/[\w.-]+/[a-z.].*|\d{4}-\d\d-\d\d.*")
+
+
+def _is_blank(value: str) -> bool:
+    """Whether this only stands where a secret would: a template's variable, stars, nothing."""
+    return MASKED in value or _BLANK.fullmatch(value) is not None
+
+
+def _looks_made(value: str, shortest: int) -> bool:
+    """Whether this looks generated or chosen to be hard to guess, rather than like a name."""
+    if len(value) < shortest or " " in value or _is_blank(value) or _ADDRESS.fullmatch(value):
+        return False
+    if len(value) > 200 or (value.isdigit() and len(value) >= 16):
+        return True
+    if _WORDY.fullmatch(value):
+        return shortest < 16 and sum(map(str.isdigit, value)) >= 3
+    return bool(_MIXED.match(value)) or (len(value) >= 16 and value.isascii())
+
+
+def is_secret(label: str | None, value: str) -> bool:
+    """Whether `value`, which is known to be data, is a secret under a key with this label."""
+    if label == labels.PASSWORD:
+        return not _is_blank(value)
+    return label in (labels.TOKEN, labels.KEY) and _looks_made(value, 6 if label == "token" else 16)
+
+
+_Q = f"[{QUOTES}]"
+_NAMED_VALUE = rf"{_Q}?,?\s{{0,40}}{_Q}?[Vv]alue{_Q}? ?[:=]"  # {"name": "PASSWORD", "value": ...}
+_ASSIGNS = rf"{_NAMED_VALUE}|(?:{_Q}\]?|\*\*)?[ \t]{{0,24}}(?::=|=>|[:=](?:\*\* )?)|>"
+_SAYS = r" (?:is|was|ist|est|es|to):? |[ \t]|['\x01\"], ?"
+_KEY_END = rf"(?:[_-]?(?i:{'|'.join(sorted(labels.SECRET_SUFFIXES))})|_?\d{{1,2}})?"
+_KEY = rf"(?i:{'|'.join(sorted(labels.SECRET_WORDS))}){_KEY_END}"
+_KEY_BACKWARDS = lazy(r"[\w.-]+(?: (?i:ipa|ssecca|terces|etavirp|htua|ed tom)\b)?")
+_BARE = rf"[^\s{QUOTES}{UNSPACED}]"
+_VALUE = lazy(
+    rf"(?:: ?(?:str|string|String) ?(?==))?(?:(?P<sign>{_ASSIGNS})|{_SAYS})(?P<gap>[ \t]{{0,24}})"
+    rf"(?:(?P<list>\[\s{{0,40}})?[bru]?(?P<quote>{_Q})(?P<quoted>(?:(?!(?P=quote))[^\n])*+)"
+    rf"(?P<closed>(?P=quote))?|(?P<bare>{_BARE}(?:{_BARE}|'(?=\w))*+))"
+)
+_NEXT_ITEM = lazy(rf",\s{{0,40}}({_Q})(?P<quoted>[^\n{QUOTES}]*+)\1")
+_BARE_END = lazy(r"[&;,](?=[\w .-]+[=:])|</|[,;.)\]}]*\Z")
+_PHRASE = lazy(r"(?: [a-z0-9]{1,20}){1,7}(?= ?(?:[\n\r\"]|\Z))")
+_LINE_END = lazy(r"[ \t]{0,8}(?:[\n\r#]|\Z)")
+_ENDS_A_STRING = lazy(r"[\s,:;)}\]+%.]")
+
+
+def _keyed(text: str, start: int, end: int) -> Span | list[Span] | None:
+    if not (word := _KEY_WORD.match(text, start)):
+        return None
+    before = text[max(0, word.end() - 80) : word.end()][::-1]
+    name = _KEY_BACKWARDS.match(before)
+    key = name[0][::-1] if name else ""
+    label = labels.label(key)
+    if key == "key" and before[3:4] in ("?", "&"):
+        label = labels.KEY
+    if label not in (labels.PASSWORD, labels.TOKEN, labels.KEY):
+        return None
+    if not (match := _VALUE.match(text, word.end())):
+        return None
+    sign = match["sign"] or ""
+    if sign == ">" and before[len(key) : len(key) + 1] not in ("<", ":"):
+        return None
+    if match["quote"]:
+        value = match["quoted"]
+        key_is_quoted = sign[:1] == match["quote"]
+        if not key_is_quoted and _ENDS_A_STRING.match(value):  # as in input("Password: ")
+            return None
+        is_name = _NAMES_A_SECRET.fullmatch(value) and labels.label(value) and value != "secret"
+        if not sign or not match["closed"] or (is_name and key.isupper()):
+            label = labels.TOKEN if not match[0].startswith(" ") or not match["closed"] else label
+        found = [match]
+        while match["list"] and (item := _NEXT_ITEM.match(text, found[-1].end())):
+            found.append(item)
+        return [(*m.span("quoted"), SECRET) for m in found if is_secret(label, m["quoted"])]
+    start, value = match.start("bare"), match["bare"]
+    if len(value) > 200 and not _ADDRESS.fullmatch(value) and "&" not in value:
+        return start, start + len(value.rstrip(",;")), SECRET
+    value = _BARE_END.split(value[:4096], 1)[0]
+    end = start + len(value)
+    if (
+        _is_blank(value)
+        or value[0] == "="
+        or (_CODE.fullmatch(value) and not _is_env(key, match[0]))
+    ):
+        if not _looks_made(value, 20) or "(" in value or "[" in value:
+            return None
+    if label != labels.PASSWORD or not (sign or key.startswith("--")):
+        chosen = label == labels.PASSWORD and len(value) > 5 and _MIXED.match(value)
+        found = chosen or (is_secret(label, value) if sign else _looks_made(value, 16))
+        return (start, end, SECRET) if found else None
+    return _bare_password(text, start, end, key, sign + match["gap"], before[len(key) :])
+
+
+_KEY_WORD = lazy(rf"{_KEY}(?={_ASSIGNS}|{_SAYS})")
+
+
+def _is_env(key: str, assignment: str) -> bool:
+    return key.isupper() and assignment[0] == "=" and assignment[1] not in " /("
+
+
+def _bare_password(
+    text: str, start: int, end: int, key: str, sign: str, before: str
+) -> Span | None:
+    """An unquoted value is a password in a configuration file, and a name in code or prose."""
+    value = text[start:end]
+    if value.lower() in _ORDINARY:
+        return None
+    phrase = _PHRASE.match(text, end) if value.isalnum() and value.islower() else None
+    if phrase and _ORDINARY.isdisjoint(phrase[0].split()):
+        return start, phrase.end(), SECRET
+    if not _NAME.fullmatch(value) or _looks_made(value, 8):
+        return (start, end, SECRET) if len(value) >= 4 or key.lower() in ("cvv", "cvc") else None
+    if key.isupper() and sign == "=" and text[end : end + 1] not in (",", ")"):
+        return start, end, SECRET
+    if len(value) < 4 or (_NAMES_A_SECRET.fullmatch(value) and (value != "secret" or " =" in sign)):
+        return None
+    if sign in ("=", ">", ""):
+        found = text[end : end + 1] not in (",", ")") and not value.isupper()
+    else:
+        indented_code = "=" in sign and before[:1] not in ("", "\n", "\r")
+        found = not indented_code and _LINE_END.match(text, end) is not None
+    return (start, end, SECRET) if found else None
+
+
+RULES = (
+    Rule(
+        (SECRET,),
+        rf"(?:\b|%[23][0-9A-F])(?:{'|'.join(map(_prefixes, _FORMATS))})[\w+/.=-]{{8}}",
+        _provider_token,
+    ),
+    Rule((SECRET,), _SHAPE_TRIGGERS, _shaped_token),
+    Rule((SECRET,), r"-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY", _private_key),
+    Rule((SECRET,), r"://[^\s/]+@", _url_password),
+    Rule((SECRET,), rf"(?i)authorization[{QUOTES}\] ]*[:=,]|\bbearer +\S|cookie{_Q}? ?:", _header),
+    Rule(
+        (SECRET,),
+        rf"{_KEY}(?:{_ASSIGNS}|(?:{_SAYS})(?:{_Q}|[A-Za-z_-]*[\d!@#$%^&*]))|"
+        r"(?i:password|secret|token|key) [A-Za-z]{16}|(?:password|passwd) [a-z]",
+        _keyed,
+    ),
+)
+
+# For RE2: the end of a text that may yet turn into one of the secrets that hold spaces.
+UNFINISHED = (
+    rf"(?:{_KEY}|(?i:authorization|cookie))(?:{_ASSIGNS}| (?:is|was|ist|est|es|to):? | ?{_Q})"
+    rf"(?:[^\n]{{0,200}}|[ \t]*\[\s*(?:{_Q}[^\]]*)?)",
+    r"(?i:identified |\bcurl |\bmysql\w* |FlyV1 )[^\n]{0,200}",
+    r"----[- ]?(?:BEGIN[A-Z0-9 ]*|BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-+(?:-{0,3}[^-])*-*"
+    r"(?: ?(?:E[A-Z0-9 ]*-*)?))?",
+)

@@ -1,0 +1,207 @@
+"""Finds what is to be masked in one piece of text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import translate
+from functools import cached_property, lru_cache
+from typing import Any
+
+from airlock.core.errors import SetupError
+from airlock.masking import addresses, credentials, digits
+from airlock.masking.kinds import PRESIDIO_KINDS, SECRET, Rule, Span
+from airlock.masking.labels import REACH
+from airlock.masking.view import ENCODED, UNSPACED, View
+
+_RULES = (*credentials.RULES, *addresses.RULES, *digits.RULES)
+_NEARBY = 4 * REACH  # in bytes
+
+# The end of a text that more text could make into a finding, or could change the judgement of.
+_TOKEN = rf'[^\s"\x01{UNSPACED}]'
+_UNFINISHED = (
+    f"{_TOKEN}+",
+    r"[(+]*(?:\+ ?|\d[\d ().+/-]*)",
+    r"[(+ ]*\d[\d ().+/-]{5,}\d[^\n]{0,22}",
+    r"\b[A-Za-z]{2}\d\d[ A-Za-z0-9-]{0,48}",
+    *credentials.UNFINISHED,
+)
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str, one_line: bool = False) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    options.never_capture = True
+    options.never_nl = one_line
+    return re2.compile(pattern.encode(), options)
+
+
+def _hits(rule: Rule, data: bytes, one_line: bool) -> Iterator[tuple[int, int]]:
+    """Where the rule's trigger matches, in bytes."""
+    trigger = _compiled(rule.trigger, one_line)
+    if not rule.near:
+        for hit in trigger.finditer(data):
+            yield hit.span()
+        return
+    # Each search skips to the other's hit, so neither many cues nor many numbers cost much.
+    near, position = _compiled(rule.near), 0
+    while cue := near.search(data, max(0, position - _NEARBY)):
+        for hit in trigger.finditer(data, max(position, cue.start() - REACH)):
+            if hit.start() > cue.end() + _NEARBY:
+                position = hit.start()
+                break
+            yield hit.span()
+        else:
+            return
+
+
+def _in_characters(hits: Iterator[tuple[int, int]], data: bytes) -> Iterator[tuple[int, int]]:
+    offset = index = 0
+    for start, end in hits:
+        index += len(data[offset:start].decode())
+        offset = start
+        yield index, index + len(data[start:end].decode())
+
+
+def _custom_rule(kind: str, pattern: str) -> Rule:
+    import re2
+
+    what = f"mask_patterns: the pattern for {kind}"
+    try:
+        matches_nothing = _compiled(f"(?m){pattern}", True).search(b"")
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise SetupError(
+            f"{what} is not valid RE2, which has no look-around or back-references: {reason}"
+        ) from None
+    if matches_nothing:
+        raise SetupError(f"{what} matches empty text.")
+    if {"A", "z", "C"} & set(re.findall(r"\\(.)", pattern)):
+        raise SetupError(rf"{what} is matched line by line: use ^ and $, not \A, \z or \C.")
+    return Rule((kind,), f"(?m){pattern}", lambda _, a, b: (a, b, kind) if b > a else None)
+
+
+class Detector:
+    """Holds no state but compiled patterns. Get one from `detector`."""
+
+    def __init__(
+        self,
+        kinds: frozenset[str],
+        patterns: tuple[tuple[str, str], ...],
+        exceptions: tuple[str, ...],
+        model: str | None,
+    ) -> None:
+        self.kinds = kinds
+        self._custom = [_custom_rule(*pattern) for pattern in patterns if pattern[0] in kinds]
+        self._rules = [*self._custom, *(r for r in _RULES if not kinds.isdisjoint(r.kinds))]
+        self._excepted = None
+        if exceptions:
+            globs = (f"{translate(glob)}|{re.escape(glob)}" for glob in exceptions)
+            self._excepted = re.compile("|".join(globs), re.IGNORECASE).fullmatch
+        self.entities = None
+        if named := kinds & PRESIDIO_KINDS - {kind for kind, _ in patterns}:
+            from airlock.masking.entities import Entities
+
+            self.entities = Entities(named, model)
+        self._plan = lru_cache(maxsize=512)(self._to_rules)
+
+    @cached_property
+    def _triggers(self) -> Callable[[bytes], list[int] | None]:
+        """One pass for all the rules. Rule i has the indexes 2i and, for its `near`, 2i + 1."""
+        import re2
+
+        triggers = re2.Set.SearchSet()
+        for rule in self._rules:
+            triggers.Add(rule.trigger)
+            triggers.Add(rule.near or r"[^\s\S]")
+        triggers.Add(ENCODED)
+        triggers.Compile()
+        return triggers.Match  # type: ignore[no-any-return]
+
+    def _to_rules(self, *fired: int) -> tuple[Rule | None, ...]:
+        rules = [
+            rule
+            for index, rule in enumerate(self._rules)
+            if 2 * index in fired and (not rule.near or 2 * index + 1 in fired)
+        ]
+        return (None, *rules) if 2 * len(self._rules) in fired else tuple(rules)
+
+    def suspicions(self, text: str) -> tuple[Rule | None, ...]:
+        """The rules that might find something; first None, if the text needs a closer look."""
+        if self.entities:
+            return (None,)
+        fired = self._triggers(text.encode("utf-8", "replace"))
+        return self._plan(*fired) if fired else ()
+
+    def excepts(self, value: str) -> bool:
+        return self._excepted is not None and self._excepted(value) is not None
+
+    def find(self, text: str) -> list[Span]:
+        """What the rules find, in no order and perhaps overlapping."""
+        rules = self.suspicions(text)
+        if not rules or rules[0]:
+            return self._apply(rules, text) if rules else []
+        view = View(text)
+        fired = self._triggers(view.text.encode("utf-8", "replace"))
+        found = self._apply(self._plan(*fired or ()), view.text)
+        return [(view.span(start)[0], view.span(end - 1)[1], kind) for start, end, kind in found]
+
+    def _apply(self, rules: Sequence[Rule | None], text: str) -> list[Span]:
+        data = text.encode("utf-8", "replace")
+        found = []
+        for rule in filter(None, rules):
+            hits = _hits(rule, data, rule in self._custom)
+            judge, done = rule.judge, 0
+            for start, end in hits if len(data) == len(text) else _in_characters(hits, data):
+                # A judge that has read far answers with a span, if need be of no kind, so that
+                # the same text is not read again for each hit inside it.
+                if end > done and (verdict := judge(text, start, end)):
+                    for span in verdict if isinstance(verdict, list) else (verdict,):
+                        done = span[1]
+                        if span[2] in self.kinds:
+                            found.append(span)
+        if self.entities:
+            found += self.entities.find(text)
+        if self._excepted:
+            return [span for span in found if not self._excepted(text[span[0] : span[1]])]
+        return found
+
+    def unfinished(self, text: str) -> int:
+        """Where the end of `text` starts that cannot be judged until more has come."""
+        if not self._rules and not self.entities:
+            return len(text)
+        if self._custom or self.entities:
+            line = text.rfind("\n") + 1
+            return min(line, self._unfinished(text))
+        return self._unfinished(text)
+
+    def _unfinished(self, text: str) -> int:
+        view = View(text) if None in self.suspicions(text) else None
+        shown = view.text if view else text
+        data = shown.encode("utf-8", "replace")
+        tail = _compiled(rf"{_TOKEN}*(?:{'|'.join(_UNFINISHED)})\z").search(data)
+        if not tail:
+            return len(text)
+        start = len(shown) - len(tail.group().decode())
+        return view.span(start)[0] if view else start
+
+
+detector = lru_cache(maxsize=64)(Detector)
+
+
+def merged(spans: list[Span]) -> list[Span]:
+    """In order, with overlapping spans made one: of the kind of a secret, else of the longest."""
+    if len(spans) < 2:
+        return spans
+    spans.sort(key=lambda span: (span[0], -span[1]))
+    result = spans[:1]
+    for span in spans[1:]:
+        start, end, kind = result[-1]
+        if span[0] >= end:
+            result.append(span)
+        elif span[1] > end or span[2] == SECRET:
+            result[-1] = start, max(end, span[1]), SECRET if span[2] == SECRET else kind
+    return result

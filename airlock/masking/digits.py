@@ -1,0 +1,277 @@
+"""Phone, card and social security numbers: by their shape, or by the words around them."""
+
+from __future__ import annotations
+
+from functools import cache, lru_cache
+
+from airlock.masking import labels
+from airlock.masking.kinds import CREDIT_CARD, PHONE, US_SSN, Rule, Span, lazy
+from airlock.masking.labels import cue
+from airlock.masking.view import MASKED, UNSPACED
+
+# A number that is part of a word, an id, a path, a time or a longer number is none of ours.
+_LETTER = rf"[^\W{UNSPACED}]"
+_OPENS = rf"(?<!{_LETTER})(?<![$€£{MASKED}])(?<!\d[.:])(?<!{_LETTER}-)"
+_CLOSES = rf"(?!{_LETTER}|[%{MASKED}]|[.:-]\d)"
+_EXTENSION = r"(?P<extension>,? ?(?i:x|ext\.?|extension) ?\d{1,6})?"
+_NOT_DIGITS = lazy(r"\D")
+_GROUPS = lazy(r"\d+")
+_DATE = lazy(
+    r"(?:(?:19|20)\d\d([-./ ])[01]?\d\1[0-3]?\d|[0-3]?\d([-./ ])[0-3]?\d\2(?:19|20)\d\d)(?!\d)"
+)
+
+
+def _digits(text: str) -> str:
+    return text if text.isdigit() else _NOT_DIGITS.sub("", text)
+
+
+def _names_a_thing(text: str, start: int) -> bool:
+    return cue(text, start) == (labels.THING, 0)
+
+
+# Cards
+
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
+_ISSUED = lazy(
+    r"(?:4\d|5[0-8]|2[2-7]|35|6[0-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(?P<rare>4\d{12}|[46]\d{18})"
+)
+_CARD = lazy(
+    rf"{_OPENS}(?<!\w/)(?:\d{{13,19}}|\d{{4}}([ .-])(?:\d{{6}}\1\d{{4,5}}|\d{{4}}\1\d{{4}}\1"
+    rf"\d{{3,4}}(?P<more>\1\d{{3}}(?!\d))?)){_CLOSES}"
+)
+_TABLE = lazy(r"(?<!\w)\d{4}(?: \d{4}(?!\w))+")
+
+
+def _passes_luhn(digits: str) -> bool:
+    data = digits.encode()
+    total = sum(data[-1::-2]) + sum(data[-2::-2].translate(_DOUBLED)) - ord("0") * len(data)
+    return total % 10 == 0 and len(set(data)) > 1
+
+
+def _is_card(digits: str) -> bool:
+    return _passes_luhn(digits) and _ISSUED.fullmatch(digits) is not None
+
+
+def _card(text: str, start: int, _: int) -> Span | None:
+    if not (match := _CARD.match(text, start)):
+        return None
+    end = match.end()
+    if match["more"] and not _is_card(_digits(match[0])):  # its security code, then
+        end = match.start("more")
+    digits = _digits(text[start:end])
+    if not _passes_luhn(digits) or not (issued := _ISSUED.fullmatch(digits)):
+        return None
+    if match[1]:
+        return None if _is_in_a_table(text, start, end) else (start, end, CREDIT_CARD)
+    # One in ten long ids passes the check digit, so bare digits must not look like an id.
+    in_prose = text[start - 1 : start] == " " and text[start - 2 : start - 1].isalpha()
+    if (issued["rare"] and not in_prose) or cue(text, start) in ((labels.ID, 0), (labels.THING, 0)):
+        return None
+    return start, end, CREDIT_CARD
+
+
+def _is_in_a_table(text: str, start: int, end: int) -> bool:
+    """Whether more groups of four stand beside these, other than a year or another card."""
+    sides = text[max(0, start - 20) : start + 4][::-1], text[end - 4 : end + 20]
+    for side, step in zip(sides, (-1, 1), strict=True):
+        run = _TABLE.match(side)
+        beside = _digits(run[0])[4:][::step] if run else ""
+        if len(beside) > 4 and not _is_card(beside):
+            return True
+    return False
+
+
+# Social security numbers
+
+_SSN = lazy(rf"{_OPENS}(?!000|666|9)\d{{3}}-(?!00)\d\d-(?!0000)\d{{4}}{_CLOSES}")
+_CUED_SSN = lazy(r"\d{3}([ .-]?)\d\d\1\d{4}")
+
+
+def _ssn(text: str, start: int, _: int) -> Span | None:
+    match = _SSN.match(text, start)
+    return (start, match.end(), US_SSN) if match and not _names_a_thing(text, start) else None
+
+
+# Phones
+
+_INTERNATIONAL = lazy(
+    rf"(?<!{_LETTER})(?:\(\+\d{{1,3}}\)|\+ ?\d{{1,15}}|00\d{{1,3}}(?=[ -]))"
+    rf"(?:(?:[ ./-]|[ -]?\(\d{{1,5}}\)[ -]?| - )?\d{{1,12}}+){{0,7}}{_EXTENSION}{_CLOSES}"
+)
+_NATIONAL_SHAPES = (
+    r"(?:(?:1|001)[ .-]?)?\(\d{3}\)[ .-]?\d{3}[ .-]?\d{4}",  # North America
+    r"(?:(?:1|001)[ .-])?(?:\d{3}-\d{3}-|\d{3}\.\d{3}\.|\d{3}[ /]\d{3}[ -])\d{4}",
+    r"(?:8 ?)?\(\d{2,5}\) ?\d{3,5}[ -]?\d{2,4}(?:[ -]\d\d)?",  # an area code in brackets
+    r"0[1-9](?:(?: \d\d){4}|(?:\.\d\d){4}|(?:-\d\d){4})",  # pairs, as in France
+    r"0[1-9]\d{0,3}(?:[ /-]| / )(?:\d{2,4}(?:[ -]\d{2,4}){1,3}|\d{6,8})",  # a trunk prefix
+    r"1[3-9]\d[ -]\d{4}[ -]\d{4}",  # Chinese mobiles
+)
+_NATIONAL = lazy(rf"{_OPENS}(?P<number>{'|'.join(_NATIONAL_SHAPES)}){_EXTENSION}{_CLOSES}")
+_NORTH_AMERICAN = lazy(r"(?:1|001)?[2-9]\d{9}")
+_AMONG_NUMBERS = lazy(r" +\d{1,5}(?![\w./:-])")
+
+
+@cache
+def _lengths(prefix: str) -> frozenset[int]:
+    """How many digits can follow this country code. Empty if it is none."""
+    import phonenumbers
+
+    code = int(prefix)
+    regions = phonenumbers.region_codes_for_country_code(code)
+    plans = [
+        phonenumbers.PhoneMetadata.metadata_for_region_or_calling_code(code, region)
+        for region in regions[:1]
+    ]
+    return frozenset(
+        length
+        for plan in plans
+        if plan and plan.general_desc
+        for length in plan.general_desc.possible_length
+    )
+
+
+def _is_possible(digits: str) -> bool:
+    for size in (1, 2, 3):
+        if len(digits) >= 8 and digits[0] != "0" and (lengths := _lengths(digits[:size])):
+            return len(digits) - size - (digits[size] == "0") in lengths or (
+                len(digits) - size in lengths
+            )
+    return False
+
+
+@lru_cache(maxsize=256)
+def _is_assigned(digits: str) -> bool:
+    import phonenumbers
+
+    try:
+        return phonenumbers.is_valid_number(phonenumbers.parse(f"+{digits}"))
+    except phonenumbers.NumberParseException:
+        return False
+
+
+def _international(text: str, start: int, _: int) -> Span | None:
+    if not (match := _INTERNATIONAL.match(text, start)):
+        return None
+    end = match.end()
+    number = text[start : match.start("extension") if match["extension"] else end]
+    dialled = number.startswith("00")
+    # What follows after a space may be another number.
+    while not _is_possible(digits := _digits(number)[2 * dialled :]):
+        number, space, _rest = number.rpartition(" ")
+        if not space:
+            return None
+        end = start + len(number)
+    groups = len(_GROUPS.findall(number))
+    signed = groups <= 2 and ("." in number or (groups == 1 and len(digits) < 11))
+    if _DATE.match(number.lstrip("+ ")) or ((signed or dialled) and not _is_assigned(digits)):
+        return None
+    if (dialled or number[1] == " ") and (groups < 3 or _is_among_numbers(text, start, end)):
+        return None
+    return start, end, PHONE
+
+
+def _is_among_numbers(text: str, start: int, end: int) -> bool:
+    before = text[max(0, start - 12) : start][::-1]
+    return bool(_AMONG_NUMBERS.match(before) or _AMONG_NUMBERS.match(text[end : end + 12]))
+
+
+def _national(text: str, start: int, _: int) -> Span | None:
+    if not (match := _NATIONAL.match(text, start)):
+        return None
+    number, end = match["number"], match.end()
+    digits = _digits(number)
+    if "(" in number:
+        is_year = number[:3] in ("(19", "(20") and number[5] == ")"
+        return (start, end, PHONE) if 9 <= len(digits) <= 13 and not is_year else None
+    if not _NORTH_AMERICAN.fullmatch(digits):
+        groups = _GROUPS.findall(number)
+        counts_up = len(groups) == 5 and groups == sorted(groups) and groups[-1] < "50"
+        if len(digits) not in (10, 11) or _DATE.match(number) or counts_up:
+            return None
+        if digits[0] != "0" and len(digits) == 10 and number.count("-") != 2:
+            return None
+    spaced = " " in number and "-" not in number
+    if (spaced and _is_among_numbers(text, start, end)) or _names_a_thing(text, start):
+        return None
+    return None if text[start - 1 : start] == "/" and spaced else (start, end, PHONE)
+
+
+# Any of the three, in any shape, where the words around it say so
+
+_NUMBER = lazy(
+    rf"(?<![$€£+{MASKED}])(?<![0-9_])(?<![A-Za-z])(?<!\d[ .:-])(?<!\w-)"
+    r"(?P<number>(?:\+ ?)?(?:\(\+?\d{1,5}\)[ .-]?)?\d{1,19}+"
+    r"(?:(?:[ ./-]| ?\(\d{1,5}\) ?| [/-] )\d{1,12}+){0,7})"
+    rf"{_EXTENSION}{_CLOSES}"
+)
+_QUANTITY = lazy(r"\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}|\d{1,3}(?:[ .]\d{3})*[ .]000|\d+ [/-] \d+")
+_TIMESTAMP = lazy(r"1[2-9]\d{8}(?:\d{3})?|(?:19|20)\d\d[01]\d[0-3]\d(?:\d{6})?")
+_UNIT = lazy(r" ?(?i:bytes|[kmg]i?b|[mnµ]s|sec|seconds|times|rows|items|users|usd|eur|[€$£])\b")
+_LABEL_AFTER = lazy(r"(?: \(?|-|\()(?i:office|fax|mobile|cell|phone|home|work)\b(?! ?[:=\w])")
+
+
+def _cued(text: str, start: int, _: int) -> Span | None:
+    if not (match := _NUMBER.match(text, start)):
+        return None
+    number, end = match["number"], match.end()
+    label, distance = cue(text, start)
+    if label == labels.CARD:
+        while len(digits := _digits(number)) >= 12:
+            if len(digits) <= 19 and _passes_luhn(digits) and not _TIMESTAMP.fullmatch(number):
+                return start, start + len(number), CREDIT_CARD
+            number = number.rpartition(" ")[0]
+        return None
+    if label == labels.SSN:
+        ssn = _CUED_SSN.fullmatch(number.rstrip()[:11].rstrip()) or _CUED_SSN.fullmatch(number)
+        return (start, start + ssn.end(), US_SSN) if ssn and (ssn[1] or distance < 2) else None
+    if not number.isdigit() and _LABEL_AFTER.match(text, end):
+        label, distance = labels.PHONE, 1
+    elif label not in (labels.PHONE, labels.PLACE, labels.CALL):
+        label, distance = labels.PLACE, 0 if _LABEL_AFTER.match(text, end) else 3
+    while len(_digits(number)) > 15 and " " in number:
+        number = number.rpartition(" ")[0]
+        end = start + len(number)
+    if distance < 3 and _is_phone(number, label, distance) and not _UNIT.match(text, end):
+        return start, end, PHONE
+    return None
+
+
+def _is_phone(number: str, label: str | None, distance: int) -> bool:
+    size = len(_digits(number))
+    if not 7 <= size <= 15 or _DATE.match(number):
+        return False
+    if label == labels.PHONE and distance == 0:
+        return True
+    if number.isdigit():
+        shortest = 7 if label == labels.PHONE else 9
+        return distance < 2 and shortest <= size <= 12 and not _TIMESTAMP.fullmatch(number)
+    return not _QUANTITY.fullmatch(number)
+
+
+def _any_of(cues: list[str]) -> str:
+    short = [word for word in cues if len(word) <= 4 and word.isascii()]
+    initial = "|".join(f"{word[0].upper()}(?i:{word[1:]})" for word in short)
+    rest = "|".join(word for word in cues if word not in short)
+    return rf"(?:\b|[_\d])(?:{'|'.join(short)})|{initial}|(?i:social.?security|{rest})"
+
+
+RULES = (
+    Rule(
+        (CREDIT_CARD,),
+        r"\b[2-6]\d{3}(?:\d{9,15}\b|[ .-]\d{4}[ .-]\d{4}[ .-]\d{3,4}\b|[ -]\d{6}[ -]\d{4,5}\b)",
+        _card,
+    ),
+    Rule((US_SSN,), r"\b\d{3}-\d\d-\d{4}\b", _ssn),
+    Rule(
+        (PHONE,),
+        r"(?:\(?\+ ?[1-9]|\b00[1-9]\d{0,2}[ -]\(?\d)(?:[ ()./-]{0,3}\d){6}",
+        _international,
+    ),
+    Rule((PHONE,), "|".join(s if r"\(" in s else rf"\b{s}" for s in _NATIONAL_SHAPES), _national),
+    Rule(
+        (PHONE, CREDIT_CARD, US_SSN),
+        r"(?:\+ ?)?(?:\(\+?)?\d(?:[ ()./-]{0,3}\d){6,}",
+        _cued,
+        near=_any_of(labels.NUMBER_CUES),
+    ),
+)

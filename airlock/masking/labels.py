@@ -1,0 +1,174 @@
+"""What a key, or the words before a value, say that the value is."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from airlock.masking.kinds import lazy, words
+from airlock.masking.view import MASKED, UNSPACED
+
+# Each label is a word that has that label, so "label: " can stand for a key before its value.
+PASSWORD = "password"  # any value is a secret
+TOKEN = "token"  # a value that looks generated is a secret
+KEY = "signature"  # only a long generated value is
+AUTHORIZATION, COOKIE = "authorization", "cookie"
+PHONE, CARD, SSN = "phone", "card", "ssn"
+PLACE = "office"  # heads a phone number in a signature, and much else elsewhere
+CALL = "call"  # a phone number may follow in the sentence
+ID = "id"  # a run of digits is no card
+THING = "order"  # nor are digits with dashes a phone number
+FILLER = "number"  # says nothing: the word before it decides
+
+_WORDS = {
+    PHONE: """phone phones telephone tel tele telno ph mob mobile cell cellphone cellular fax
+        facsimile telefax landline hotline helpline whatsapp msisdn phonenumber mobilephone e164
+        telefon telefono teléfono telefone telefoon telefonu téléphone tél tlf tfno telp telepon
+        telefonnummer telefoonnummer rufnummer handynummer handy mobil mobiel mobilnummer móvil
+        movil celular cellulare portable puhelin gsm телефон телефону телефона тел моб τηλέφωνο
+        τηλ هاتف الهاتف جوال טלפון फोन thoại
+        电话 電話 手机 手機 携帯 传真 전화 휴대폰 연락처 โทร""",
+    PLACE: "office desk home work direct main contact",
+    CALL: """call calls called calling callback dial dialed dialled ring text texted sms reach
+        reached reachable contacted message messages voicemail answering anrufen rufen ruf
+        erreichbar erreichen appelez appeler joindre joignable contactez llame llamar llama llámame
+        llámenos chiama chiamare chiamami ligue ligar bel bellen zadzwoń звоните позвоните""",
+    CARD: """card cards cc ccn pan creditcard cardnumber ccnum visa mastercard amex maestro diners
+        discover jcb unionpay credit debit karte kreditkarte kartennummer kreditkartennummer carte
+        tarjeta carta cartão cartao kaart karta карта карты 卡号 信用卡 银行卡 カード 카드""",
+    SSN: "ssn ssns ss socialsecurity",
+    ID: """id ids uid uuid guid timestamp ts time epoch nonce seed hash checksum crc trace span
+        offset size bytes count total amount balance price seq sequence inode pid snowflake ns""",
+    THING: """order orders invoice tracking shipment sku part item product model serial ticket case
+        ref reference confirmation booking transaction txn version build isbn issn ean upc gtin
+        imei barcode batch lot po doi patent job request event""",
+    FILLER: """number numbers no nr num nbr numero número numéro nummer номер is was are my his her
+        their our your the new primary secondary alt alternate value raw formatted national
+        international de di ist est es lautet""",
+    AUTHORIZATION: "authorization",
+    COOKIE: "cookie cookies",
+}
+_LABELS = {word: label for label, listed in _WORDS.items() for word in listed.split()}
+NUMBER_CUES = sorted(w for w, label in _LABELS.items() if label in (PHONE, PLACE, CALL, CARD, SSN))
+
+PASSWORDS = words(
+    """password passwords passwd pword passphrase passcode passwort kennwort wachtwoord contraseña
+    contrasena senha hasło lösenord пароль 密码 密碼 パスワード 비밀번호 secret apikey apitoken
+    secretkey accesskey privatekey accesstoken authtoken mnemonic cvv cvv2 cvc"""
+)
+_SHORT_PASSWORDS = words("pass pwd pw psk passe")
+_TOKENS = words("token credential credentials creds secrets auth jwt bearer sessionid phpsessid")
+SECRET_WORDS = PASSWORDS | _SHORT_PASSWORDS | _TOKENS | words("key keys sig signature pat pin")
+SECRET_SUFFIXES = words("value hash base data b64 base64 hex plain prod production live dev test")
+
+_GRANTS_ACCESS = words(
+    """api access secret private auth refresh bearer oauth bot personal signing encryption master
+    admin client consumer subscription account shared license licence app application service
+    security session id webhook hmac deploy"""
+)
+_OWNS_PASSWORD = words(
+    "db database mysql pg redis smtp mail email ftp user admin root proxy key store auth de wifi"
+)
+_NOT_SECRET = words(
+    """page paging pagination next prev previous continuation continue cursor sync delta resume
+    scroll marker forward backward idempotency cancel cancellation progress eos bos pad unk sep cls
+    public pub publishable primary foreign partition sort cache row object routing gpg has is"""
+)
+_PARTS = lazy(r"[A-Z]+(?![^\W\d_A-Z])|[A-Z]?[^\W\d_A-Z]+")
+_LONGEST_KEY = 80
+
+
+def label(key: str) -> str | None:
+    """What stands under `key`, in any naming style."""
+    return _label(key[-_LONGEST_KEY:])
+
+
+@lru_cache(maxsize=4096)
+def _label(key: str) -> str | None:
+    parts = [part.lower() for part in _PARTS.findall(key)]
+    if not parts:
+        return None
+    if not key.isascii() and (found := _unspaced_label(key)):
+        return found
+    if found := _secret_label(parts, key.isupper()):
+        return found
+    while _LABELS.get(parts[-1]) == FILLER and len(parts) > 1:
+        parts.pop()
+    if parts[-2:] == ["social", "security"]:
+        return SSN
+    *_, before, last = None, *map(_LABELS.get, parts)
+    if (before, last) in ((THING, ID), (PHONE, PLACE)):
+        return before
+    return last or (PHONE if parts[-1].endswith("phone") else None)
+
+
+def _unspaced_label(key: str) -> str | None:
+    """Where words are not separated, the last known one counts."""
+    at, word = max((key.rfind(word), word) for word in _UNSPACED_WORDS)
+    return None if at < 0 else _LABELS.get(word, PASSWORD)
+
+
+_UNSPACED_WORDS = [word for word in (*_LABELS, *PASSWORDS) if word[0] >= UNSPACED[0]]
+
+
+def _secret_label(parts: list[str], upper: bool) -> str | None:
+    while len(parts) > 1 and parts[-1] in SECRET_SUFFIXES:
+        parts = parts[:-1]
+    *rest, last = parts
+    owner = rest[-1] if rest else ""
+    if last in PASSWORDS or last.endswith(("password", "passwd", "secret", "apikey")):
+        return None if rest[:1] in (["has"], ["is"]) else PASSWORD
+    if last not in SECRET_WORDS or not _NOT_SECRET.isdisjoint(rest):
+        return None
+    if last in _SHORT_PASSWORDS:
+        return PASSWORD if owner in _OWNS_PASSWORD or (last == "pwd" and not upper) else TOKEN
+    if last == "pin":
+        return PASSWORD if owner in ("card", "atm", "security", "account", "user") else None
+    if last == "token" and (owner, upper) == ("client", False):  # AWS's idempotency token
+        return None
+    if last in ("key", "keys", "token") and owner in _GRANTS_ACCESS:
+        return PASSWORD if owner in ("api", "access", "secret", "private", "auth") else TOKEN
+    if last in ("key", "pat"):
+        return KEY if upper and rest else None
+    if last in ("sig", "signature"):
+        return KEY if last == "sig" or owner in ("amz", "goog") else None
+    return None if last == "keys" else TOKEN
+
+
+REACH = 64  # how far back the words before a number count, in characters
+_LISTED = lazy(r"""(?:[\s"'\x01]*(?:[,;/|]|ro|dna)[\s"'\x01]*\d[\d ().+-]{5,24}[\d(+])+""")
+_BACKWARDS = lazy(r"([\W\d]*)([^\W\d][\w-]*)")
+_BREAK = lazy(rf"[,;!?|&}}\]\d{MASKED}]|\s\.|(?<!:)[\n\r](?!\s*\[?\s*:)")
+_LEADS_TO = words("at on to me us is are unter au al")
+_ABBREVIATIONS = words("no nr num tel tél ph mob ref тел")
+_MOST_WORDS = 7
+
+
+def cue(text: str, start: int) -> tuple[str | None, int]:
+    """The nearest label in the clause before `start`, and how loosely it is tied to what follows.
+
+    0: only filler stands between. 1: the clause ends in a word such as "at". 2: neither.
+    """
+    before = text[max(0, start - REACH) : start][::-1]
+    position = listed.end() if (listed := _LISTED.match(before)) else 0
+    distance, crossed, closest = 0, False, 2
+    for count in range(_MOST_WORDS):
+        if not (match := _BACKWARDS.match(before, position)):
+            break
+        gap, word, position = match[1], match[2][::-1], match.end()
+        if count == 0 and word.lower() in _LEADS_TO:
+            closest = 1
+        abbreviated = gap == " ." and word.lower() in _ABBREVIATIONS
+        if gap != " " and not abbreviated and _BREAK.search(gap):
+            if MASKED in gap or (distance and not crossed):
+                break
+            crossed = True
+        found = _label(word)
+        if word.lower() == "security" and "laicos" in before[position : position + 8].lower():
+            found = SSN
+        if found and found != FILLER:
+            return found, 2 if crossed else distance and closest
+        if not found:
+            if crossed:
+                break
+            distance = 1
+    return None, 2

@@ -1,0 +1,281 @@
+"""Masks any value: data, objects, exceptions and iterators."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import lru_cache
+from numbers import Number
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from airlock.core.errors import ToolError
+from airlock.masking import labels
+from airlock.masking.addresses import EMAIL_RULE, PLAIN_EMAIL
+from airlock.masking.credentials import is_secret
+from airlock.masking.kinds import EMAIL, SECRET, Rule
+from airlock.masking.text import WINDOW, Redaction
+from airlock.masking.view import View
+from airlock.masking.walk import DATA, SCALARS, TooLarge, Walk, assign, attributes, is_pair
+
+_SECRET_LABELS = frozenset({labels.PASSWORD, labels.TOKEN, labels.KEY})
+_NUMBER_LABELS = frozenset({labels.PHONE, labels.CARD, labels.SSN})
+# Under these a value may be masked that would pass on its own.
+_TELLING = _SECRET_LABELS | _NUMBER_LABELS | {labels.AUTHORIZATION, labels.COOKIE}
+_TELLING_FOR_TEXT = _TELLING | {labels.PLACE}
+_READ_WITH_VALUE = _TELLING_FOR_TEXT - _SECRET_LABELS | {labels.ID, labels.THING}
+_MOST_ITEMS = 200_000
+_MOST_CHARACTERS = 2 << 20
+_silent_keys: set[object] = set()
+
+
+def flatten(value: Any, room: int) -> tuple[str, bool] | None:
+    """All the text in plain data, and whether a key has a say; None if it is not plain or small.
+
+    Most results hold nothing to mask, and one look at this shows it.
+    """
+    texts: list[str] = []
+    nodes, count, telling = [value], 0, False
+    for node in nodes:
+        count += len(node)
+        if count > _MOST_ITEMS:  # also where a cycle ends
+            return None
+        if type(node) is dict:
+            if not _silent_keys.issuperset(node):
+                if not all(type(key) is str for key in node):
+                    return None
+                telling = telling or _any_tells(node)
+            texts += node
+            node = node.values()
+        elif type(node) is tuple and is_pair(node):
+            telling = True
+        for item in node:
+            kind = type(item)
+            if kind is str:
+                texts.append(item)
+            elif kind not in SCALARS:
+                if kind is dict or kind is list or kind is tuple:
+                    nodes.append(item)
+                elif not is_inert(kind):
+                    return None
+    size = sum(map(len, texts))
+    if size > _MOST_CHARACTERS or 4 * (size + count) > room:
+        return None
+    return "\n".join(texts), telling
+
+
+def _any_tells(keys: Iterable[str]) -> bool:
+    if len(_silent_keys) > 10_000:
+        _silent_keys.clear()
+    for key in keys:
+        if key in ("value", "Value") or labels.label(key) in _TELLING_FOR_TEXT:
+            return True
+        if len(key) <= 64 and "@" not in key:
+            _silent_keys.add(key)
+    return False
+
+
+@lru_cache(maxsize=256)
+def is_inert(kind: Any) -> bool:
+    """Whether values of this type never show text that came from elsewhere."""
+    is_code = issubclass(kind, type | ModuleType | FunctionType | MethodType)
+    hides_itself = hasattr(kind, "get_secret_value")
+    return is_code or hides_itself or kind.__module__ in ("datetime", "uuid", "decimal")
+
+
+def _said(show: Callable[[Any], str], value: object) -> str:
+    try:
+        return show(value)
+    except Exception:  # then no framework can show it this way either
+        return ""
+
+
+class Masking(Walk):
+    """`suspicions` are those of all the value's text together, where that is known."""
+
+    def __init__(
+        self,
+        redaction: Redaction,
+        room: float,
+        wrap: Callable[[Any], Any],
+        suspicions: tuple[Rule | None, ...] | None = None,
+    ) -> None:
+        super().__init__(room)
+        self._redaction, self._wrap = redaction, wrap
+        self._detector = redaction.detector
+        self._errors: dict[int, tuple[BaseException, BaseException]] = {}
+        self._in_object = 0
+        self._only_emails = suspicions in ((), (EMAIL_RULE,)) and not redaction.exact
+        self._plain_emails = self._only_emails and bool(suspicions)
+
+    def too_deep(self) -> Exception:
+        return TooLarge("is nested too deeply")
+
+    def text(self, text: str, label: str | None) -> str:
+        redaction, detector = self._redaction, self._detector
+        if label not in _TELLING_FOR_TEXT:
+            if self._only_emails:
+                if "@" not in text:
+                    return text
+                if self._plain_emails and PLAIN_EMAIL.fullmatch(text):
+                    return text if detector.excepts(text) else redaction.placeholder(EMAIL, text)
+            elif len(text) <= WINDOW and not redaction.exact and not detector.suspicions(text):
+                return text
+        elif label in _SECRET_LABELS and self._is_secret(label, text):
+            return redaction.placeholder(*redaction.exact.get(text, (SECRET, text)))
+        return redaction.mask(text, f"{label}: " if label in _READ_WITH_VALUE else "")
+
+    def _is_secret(self, label: str | None, text: str) -> bool:
+        detector = self._detector
+        shown = View(text).text if "[" in text and len(text) < 60 else text
+        return SECRET in detector.kinds and is_secret(label, shown) and not detector.excepts(text)
+
+    def renames(self, keys: Iterable[Any]) -> dict[Any, Any]:
+        if self._only_emails and "@" not in "".join(keys):
+            return {}
+        return super().renames(keys)
+
+    def number(self, number: Any, label: str) -> Any:
+        if label not in _NUMBER_LABELS and label != labels.PASSWORD:
+            return number
+        if number is None or not 100 <= number < 1e40 or number != int(number):
+            return number
+        digits = str(int(number))
+        if label == labels.SSN and len(digits) >= 7:
+            digits = digits.zfill(9)
+        masked = self.text(digits, label)
+        return number if masked is digits else masked
+
+    def other(self, value: Any, label: str | None) -> Any:
+        if isinstance(value, Number):
+            with suppress(TypeError, ArithmeticError):
+                if label and (masked := self.number(value, label)) is not value:
+                    return self.replaced(masked)
+            return value
+        if is_inert(type(value)):
+            return value if label not in _SECRET_LABELS else self._by_text(value, label, str)
+        if isinstance(value, BaseException):
+            return self._error(value)
+        if isinstance(value, Iterator | AsyncIterator):
+            return value if self._in_object else self.replaced(self._wrap(value))
+        if (table := self._table(value, label)) is not None:
+            return table
+        self._in_object += 1
+        try:
+            result = value if isinstance(value, Enum) else self.fields(value, label)
+        except (TypeError, AttributeError):  # it holds something to mask, and cannot be copied
+            return self.replaced(self.visit(_said(str, value), label))
+        finally:
+            self._in_object -= 1
+        if self.met_cycle and result is not value:  # it may hold a copy that is yet to be filled
+            return result
+        return self._by_text(result, label, str, repr)
+
+    def _by_text(self, value: Any, label: str | None, *ways: Callable[[Any], str]) -> Any:
+        kind: Any = type(value)
+        if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
+            return value
+        for show in ways:
+            text = str.__str__(_said(show, value))
+            if (masked := self.visit(text, label if show is str else None)) is not text:
+                return masked
+        return value
+
+    def _table(self, value: Any, label: str | None) -> Any:
+        """Database rows and arrays, whose text leaves things out. None for anything else."""
+        kind = type(value)
+        library = kind.__module__.partition(".")[0]
+        if (library, kind.__name__) == ("sqlite3", "Row"):
+            row = dict(zip(value.keys(), value, strict=True))
+            changes = self.changes(row, label)
+            return _sqlite_row(row | changes) if changes else value
+        if library == "sqlalchemy" and hasattr(kind, "_asdict"):
+            data, rebuild = value._asdict(), _named_tuple
+        elif (library, kind.__name__) == ("numpy", "ndarray"):
+            if value.dtype.kind not in "OSUV":
+                return value
+            data, rebuild = value.tolist(), lambda items: sys.modules[library].array(items, object)
+        elif library == "pandas" and kind.__name__ in ("DataFrame", "Series"):
+            data, rebuild = value.to_dict(), kind
+            label = labels.label(str(value.name)) if kind.__name__ == "Series" else label
+        elif library == "collections" and hasattr(value, "data"):
+            data, rebuild = value.data, kind
+        else:
+            return None
+        masked = self.visit(data, label)
+        return value if masked is data else rebuild(masked)
+
+    def _error(self, error: BaseException) -> BaseException:
+        """`error`, or a masked copy of it and of its chain. A copy has no traceback, whose frames
+        and source lines hold what was masked."""
+        if id(error) not in self._errors:
+            chain = _chain(error)
+            clean = all(self._is_clean(link) for link in chain)
+            for link in reversed(chain):  # a group's members before the group
+                if id(link) not in self._errors:
+                    self._errors[id(link)] = link, link if clean else self._copy_error(link)
+            for link in () if clean else chain:
+                self._relink(link)
+        return self._errors[id(error)][1]
+
+    def _is_clean(self, error: BaseException) -> bool:
+        own = [arg for arg in error.args if isinstance(arg, DATA)]
+        if isinstance(error, BaseExceptionGroup):
+            own = own[:1]
+        shown = [own, _said(str, error), _said(repr, error), getattr(error, "__notes__", None)]
+        return self.visit(shown, None) is shown
+
+    def _copy_error(self, error: BaseException) -> BaseException:
+        kind = type(error)
+        with suppress(Exception):
+            args = self.visit(list(error.args), None)
+            held = {n: v for n, v in attributes(error).items() if v is not None}
+            held |= self.changes(
+                {n: v for n, v in held.items() if isinstance(v, DATA) and n != "exceptions"}, None
+            )
+            if isinstance(error, BaseExceptionGroup):
+                args = [held.pop("message"), self.visit(list(held.pop("exceptions")), None)]
+            clone = kind.__new__(kind, *args)
+            clone.args = tuple(args)
+            assign(clone, held)
+            # Its text may come from something that could not be copied.
+            if clone is not error and self._is_clean(clone):
+                return self.replaced(clone)  # type: ignore[no-any-return]
+        text = self.visit(_said(str, error), None)
+        return self.replaced(ToolError(f"{kind.__name__}: {text}"))  # type: ignore[no-any-return]
+
+    def _relink(self, error: BaseException) -> None:
+        clone = self._errors[id(error)][1]
+        if clone is not error:
+            for name in ("__cause__", "__context__"):
+                if (link := getattr(error, name)) is not None:
+                    object.__setattr__(clone, name, self._errors[id(link)][1])
+            object.__setattr__(clone, "__suppress_context__", error.__suppress_context__)
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    found, seen = [error], {id(error)}
+    for link in found:
+        members = link.exceptions if isinstance(link, BaseExceptionGroup) else link.args
+        for other in (link.__cause__, link.__context__, *members):
+            if isinstance(other, BaseException) and id(other) not in seen:
+                seen.add(id(other))
+                found.append(other)
+    return found
+
+
+def _sqlite_row(row: dict[str, Any]) -> Any:
+    import sqlite3
+    from contextlib import closing
+
+    columns = ", ".join('0 AS "{}"'.format(name.replace('"', '""')) for name in row)
+    with closing(sqlite3.connect(":memory:")) as database:
+        return sqlite3.Row(database.execute(f"SELECT {columns}"), tuple(row.values()))
+
+
+def _named_tuple(items: dict[str, Any]) -> Any:
+    from collections import namedtuple
+
+    return namedtuple("Row", list(items), rename=True)(*items.values())

@@ -1,0 +1,128 @@
+import contextlib
+import itertools
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from airlock import Airlock, AirlockConfig, mask
+from tests.masking.samples import CARD, HARMLESS, TEXTS, TOKENS, shape, unmarked
+
+SAMPLES = [unmarked(text) for _, text in TEXTS] + HARMLESS + list(TOKENS.values())
+GAPS = [" ", "\n", ", ", ". ", "\r\n", '" ', " and then "]
+texts = st.lists(st.tuples(st.sampled_from(SAMPLES), st.sampled_from(GAPS)), max_size=6).map(
+    lambda pairs: "".join(itertools.chain(*pairs))
+)
+keys = st.sampled_from(["a", "password", "card", "phone", "token", "id", "value", "name", "ssn"])
+leaves = (
+    texts
+    | st.text('"\\\n :=,')
+    | st.sampled_from(
+        [int(CARD), -int(CARD), 4155552671, 1.5e300, None, "password=", "password: '"]
+    )
+)
+documents = st.recursive(
+    leaves, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=8
+)
+
+
+def streamed(items, **settings):
+    @Airlock(AirlockConfig(**settings))
+    def stream():
+        yield from items
+
+    return stream()
+
+
+def cut(text, size):
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+@pytest.mark.parametrize("text", SAMPLES)
+def test_one_character_at_a_time(text):
+    assert "".join(streamed(text)) == mask(text)
+
+
+@given(texts | documents.map(json.dumps), st.integers(1, 40), st.booleans())
+def test_any_cut_gives_the_same_text(text, size, binary):
+    whole = text.encode() if binary else text
+    items = list(streamed(cut(whole, size)))
+    assert len(items) == len(cut(whole, size))
+    assert whole[:0].join(items) == mask(whole)
+
+
+@given(documents, st.sampled_from([None, 1]), st.booleans())
+def test_json_stays_valid(document, indent, escaped):
+    text = json.dumps([document], indent=indent, ensure_ascii=escaped)
+    assert len(json.loads(mask(text))) == 1
+
+
+@given(texts | documents | documents.map(json.dumps))
+def test_masking_twice_changes_nothing(value):
+    masked = mask(value)
+    assert mask(masked) == masked
+
+
+def test_a_number_in_json_becomes_a_string():
+    inner = json.dumps({"n": int(CARD)})
+    text = json.dumps({"n": int(CARD), "all": [int(CARD)], "say": f"[{CARD}]", "inner": inner})
+    masked = json.loads(shape(mask(text)))
+    assert json.loads(masked.pop("inner")) == {"n": "<CREDIT_CARD>"}
+    assert masked == {"n": "<CREDIT_CARD>", "all": ["<CREDIT_CARD>"], "say": "[<CREDIT_CARD>]"}
+
+
+def test_an_own_pattern_cannot_break_json():
+    tool = Airlock(AirlockConfig(mask_patterns={"tag": r"T-\S+"}))(lambda: '{"a":"T-1","b":2}')
+    assert shape(tool()) == '{"a":"<TAG>","b":2}'
+
+
+def test_a_finding_goes_into_the_first_of_its_items():
+    items = streamed(["Card 4111 11", "11 1111", " 1111 is", " fine", {"to": "ada@example.com"}])
+    assert (
+        shape(str(list(items))) == "['Card <CREDIT_CARD>', '', ' is', ' fine', {'to': '<EMAIL>'}]"
+    )
+
+
+@pytest.mark.parametrize(
+    "item", ["Plain words ", "line 1234567\n", "the token is kept. \n", "你好。"]
+)
+def test_what_cannot_start_a_finding_is_not_held(item):
+    source = iter([item, "next"])
+    assert next(streamed(source)) == item
+    assert list(source) == ["next"]
+
+
+def test_long_text_is_masked_as_short_text_is():
+    line = " and then\n".join(SAMPLES) + "\n"
+    assert mask(line * 40) == mask(line) * 40
+
+
+def test_a_line_that_never_ends_is_not_held_for_ever():
+    assert next(streamed(itertools.repeat("x" * 50_000))) == "x" * 50_000
+
+
+def test_a_stream_is_cut_as_a_whole():
+    items = list(streamed(["one two ", "three four ", "five "], max_output_chars=10))
+    assert items == ["one two ", "th… [truncated to 10 characters]"]
+
+
+def test_a_returned_iterator_is_lazy_and_masks_its_failure():
+    def rows():
+        yield {"to": "ada@example.com"}
+        raise KeyError("bob@example.com")
+
+    result = Airlock()(lambda: {"rows": rows()})()["rows"]
+    assert shape(next(result)["to"]) == "<EMAIL>"
+    with pytest.raises(KeyError, match="EMAIL_") as caught:
+        next(result)
+    assert caught.value.__context__ is None
+
+
+async def test_a_returned_async_iterator():
+    async def chunks():
+        yield "ada@exa"
+        yield "mple.com!"
+
+    async with contextlib.aclosing(Airlock()(lambda: chunks())()) as result:
+        assert [shape(item) async for item in result] == ["<EMAIL>", "!"]
