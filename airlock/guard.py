@@ -137,7 +137,7 @@ class Airlock:
                 description or inspect.getdoc(inner) or "",
                 from_signature(function, injected)
                 if input_schema is None
-                else from_schema(input_schema, injected),
+                else from_schema(input_schema, injected, function),
                 declared.stricter(Facts(capabilities=required_by(function))),
                 function,
                 kind_of(function),

@@ -2,6 +2,8 @@ import os
 
 from hypothesis import settings
 
+from tests.stores.fixtures import redis_server, shared_store_url, store_url  # noqa: F401
+
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, get_type_hints
 
 from airlock.approvals import records
 from airlock.approvals.records import ApprovalError
+from airlock.approvals.request import Attempt
 from airlock.core.call import Call, Step
 from airlock.core.claims import Key, Swap
 from airlock.core.context import AirlockContext
@@ -25,17 +26,6 @@ if TYPE_CHECKING:
 
 # An unfinished attempt is also kept in a space of its own, so that listing them stays quick.
 _ALL, _UNFINISHED = "once", "in-doubt"
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """An attempt that has not finished: it is still running, or nobody knows how it ended."""
-
-    id: str
-    tool_name: str
-    args: dict[str, Any]
-    caller: AirlockContext
-    started: float
 
 
 class Effects:
@@ -87,14 +77,9 @@ class Effects:
                 _in_doubt(call, None)
             call.replayed, call.result, call.holds = True, rebuild(known["result"]), ()
             return
-        record = records.encode(
-            id=effect + os.urandom(4).hex(),
-            tool_name=tool.name,
-            args=plain(call.args),
-            caller=records.describe_caller(call.context),
-            started=self._now() or time.time(),
-            digest=digest,
-        )
+        attempt_id, started = effect + os.urandom(4).hex(), self._now() or time.time()
+        attempt = Attempt(attempt_id, tool.name, call.args, call.context, started)
+        record = records.encode(**attempt.as_data(), digest=digest)
         call.claims += tuple((store, Swap(key, None, record), _in_doubt) for key in _keys(effect))
         call.holds += (_Running(partial(self._settle, record)),)
 

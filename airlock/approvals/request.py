@@ -13,11 +13,46 @@ Status = Literal["pending", "approved", "rejected", "expired", "cancelled"]
 
 
 @dataclass(frozen=True)
-class ApprovalRequest:
+class Matter:
+    """A call that needs a person's attention."""
+
     id: str
     tool_name: str
-    args: dict[str, Any]  # the values that will run: validated, restored, defaults filled in
+    args: dict[str, Any]  # the values that run: validated, restored, defaults filled in
     caller: AirlockContext
+
+    def details(self) -> dict[str, str | None]:
+        """What to show beside the arguments, by label."""
+        caller = self.caller
+        return {
+            "Tool": self.tool_name,
+            "User": caller.user_id,
+            "Agent": " for ".join(filter(None, (member.agent_id for member in caller.lineage))),
+            "Workspace": caller.workspace_id,
+        }
+
+    def describe(self) -> str:
+        """For a terminal or a prompt. Nothing in it can hide or imitate another part."""
+        lines = [f"{label}: {value}" for label, value in self.details().items() if value]
+        lines += f"Arguments: {to_json(self.args, indent=2)}".split("\n")
+        return "\n".join(map(visible, lines))
+
+    def as_data(self) -> dict[str, Any]:
+        fields: dict[str, Any] = plain(
+            vars(self) | {"caller": records.describe_caller(self.caller)}
+        )
+        return fields
+
+
+@dataclass(frozen=True)
+class Attempt(Matter):
+    """An attempt at an effect that is still running, or of which nobody knows how it ended."""
+
+    started: float
+
+
+@dataclass(frozen=True)
+class ApprovalRequest(Matter):
     rules: tuple[str, ...]
     reason: str
     risk: str | None
@@ -45,7 +80,7 @@ class ApprovalRequest:
         if by.grant:
             return "A sub-agent cannot decide a request."
         if by.workspace_id != caller.workspace_id:
-            return "The request belongs to another workspace."
+            return "The request can be decided only from its own workspace."
         if not self.approvers:
             if operator or caller.user_id in (None, by.user_id):
                 return None
@@ -57,27 +92,9 @@ class ApprovalRequest:
             return "The approver needs a user id, to show that they are not the caller."
         return "Nobody may decide their own request." if by.user_id == caller.user_id else None
 
-    def describe(self) -> str:
-        """For a terminal or a prompt. Nothing in it can hide or imitate another part."""
-        caller = self.caller
-        agents = " for ".join(filter(None, (member.agent_id for member in caller.lineage)))
-        facts = {
-            "Tool": self.tool_name,
-            "User": caller.user_id,
-            "Agent": agents,
-            "Workspace": caller.workspace_id,
-            "Risk": self.risk,
-            "Why": self.reason,
-            "Approvers": " and ".join(" or ".join(roles) for roles in self.approvers),
-        }
-        lines = [f"{label}: {value}" for label, value in facts.items() if value]
-        lines += ["Arguments:", *to_json(self.args, indent=2).split("\n")]
-        return "\n".join(map(visible, lines))
-
-    def as_data(self) -> dict[str, Any]:
-        caller = records.describe_caller(self.caller)
-        fields: dict[str, Any] = plain(vars(self) | {"caller": caller})
-        return fields
+    def details(self) -> dict[str, str | None]:
+        approvers = " and ".join(" or ".join(roles) for roles in self.approvers)
+        return super().details() | {"Risk": self.risk, "Why": self.reason, "Approvers": approvers}
 
     def encode(self) -> bytes:
         return records.encode(**self.as_data())

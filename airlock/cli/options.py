@@ -1,6 +1,10 @@
 """Options that several commands share."""
 
+import os
+
 import click
+
+from airlock.core.ports import Store
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 roles = click.option("--role", "roles", multiple=True, help="A role of the caller; repeatable.")
@@ -8,3 +12,13 @@ user = click.option("--user", help="The caller's user id.")
 workspace = click.option("--workspace", help="The caller's workspace id.")
 store = click.option("--store", help="Where state is kept: sqlite:///path or redis://host.")
 audit = click.option("--audit", type=click.Path(dir_okay=False), help="The audit trail's file.")
+
+
+def existing_store(url: str) -> Store:
+    """The store that a guard made. A mistyped path must not look like an empty store."""
+    from airlock.stores import open_store
+
+    path = url.removeprefix("sqlite:///")
+    if path != url and not os.path.exists(os.path.expanduser(path)):
+        raise click.BadParameter(f"There is no database at {path}.", param_hint="--store")
+    return open_store(url)
