@@ -67,16 +67,15 @@ def microseconds(action, seconds=0.3, rounds=7, clock=time.process_time):
 
 
 def _figure(value):
-    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def show(rows, header=True):
     if header:
         print("| Case | Airlock | Peer | Peer's | Ratio | Goal |\n" + "| --- " * 6 + "|")
     for row in rows:
-        theirs = ratio = goal = ""
-        if row.theirs:
-            theirs, ratio = f"{_figure(row.theirs)} {row.unit}", f"{row.ours / row.theirs:.3f}"
+        theirs = "" if row.theirs is None else f"{_figure(row.theirs)} {row.unit}"
+        ratio, goal = f"{row.ours / row.theirs:.3f}" if row.theirs else "", ""
         if row.theirs and row.target:
             goal = (
                 f"≤ {row.target:.3g}: {'met' if row.ours <= row.target * row.theirs else 'missed'}"

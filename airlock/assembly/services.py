@@ -22,7 +22,8 @@ from airlock.limits.retry import RetryPolicy
 from airlock.masking import Masker
 from airlock.policy.capabilities import CapabilityPolicy
 from airlock.policy.model import SecurityPolicy
-from airlock.stores import MemoryStore, open_store
+from airlock.stores import open_store
+from airlock.stores.memory import MemoryStore
 
 if TYPE_CHECKING:
     from airlock.approvals.desk import Approvals

@@ -93,7 +93,8 @@ class Assembly:
         if tool.facts.paths or tool.facts.urls:
             from airlock.policy.places import places
 
-            yield from (places(tool, policy, config) for policy in self.policies or [None])
+            yield places(tool, self.policy, config)
+            yield from (places(tool, policy, config) for policy in self.policies[1:])
         if self.flow:
             shadow = all(policy.shadow for policy in self.policies)
             yield in_shadow(self.flow.check) if shadow else self.flow.check

@@ -73,13 +73,14 @@ def _failing_on_objection() -> Iterator[None]:
 @_with_desk
 def list_waiting(desk: Approvals, by: AirlockContext, as_json: bool) -> None:
     """Show what waits, in one workspace or in all."""
-    pending, in_doubt = (
-        [each for each in found if by.workspace_id in (None, each.caller.workspace_id)]
-        for found in (desk.pending(), desk.in_doubt())
-    )
+    pending = [r for r in desk.pending() if by.workspace_id in (None, r.caller.workspace_id)]
+    in_doubt = [a for a in desk.in_doubt() if by.workspace_id in (None, a.caller.workspace_id)]
     if as_json:
-        shown = {"pending": pending, "in_doubt": in_doubt}
-        click.echo(json.dumps({name: [x.as_data() for x in xs] for name, xs in shown.items()}))
+        shown = {
+            "pending": [request.as_data() for request in pending],
+            "in_doubt": [attempt.as_data() for attempt in in_doubt],
+        }
+        click.echo(json.dumps(shown))
         return
     for request in pending:
         _show(f"Waiting: {request.id}", f"until {_local(request.expires)}", request.describe())
