@@ -10,7 +10,6 @@ from typing import Any
 from airlock.core.capability import Capability
 from airlock.core.config import AirlockConfig
 from airlock.core.errors import DO_NOT_RETRY, Refusal, SetupError
-from airlock.core.plain import visible
 from airlock.core.tool import Kind, Tool
 from airlock.sandbox.port import Ended, Job, Run, Sandbox, not_started
 from airlock.sandbox.view import to_paths
@@ -84,14 +83,13 @@ class _Call:
             else:
                 self._run.send(self._tool.shipping.pack(sent)[0])
             event, value = self._tool.results.read(self._line(self._run))
-            if event == "ended":
-                raise Ended(value)
+            if isinstance(value, Ended):
+                raise value
         except TimeoutError:
             late = f"The tool was stopped after {self._tool.timeout:g} s."
             raise Refusal("timeout", late, _DO_LESS) from None
         except Ended as end:
-            how = visible(str(end)[:200])
-            raise Refusal("tool_failed", f"The sandboxed tool {how}.", _DO_LESS) from None
+            raise Refusal("tool_failed", f"The sandboxed tool {end}.", _DO_LESS) from None
         self._answered = event != "yield"
         if event == "raise":
             raise value

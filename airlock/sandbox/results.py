@@ -25,7 +25,9 @@ from pydantic_core import SchemaValidator, ValidationError
 from airlock.arguments.annotations import Scope
 from airlock.arguments.declaration import arguments_of, declare
 from airlock.core.errors import DO_NOT_RETRY, Refusal, SetupError, ToolError
+from airlock.sandbox.inside import OUT_OF_MEMORY, describe_exit
 from airlock.sandbox.inside.wire import TAG, class_name
+from airlock.sandbox.port import Ended
 
 
 def _moment(kind: type[datetime | time], text: str, fold: int, zone: str | None) -> object:
@@ -57,15 +59,24 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _classes(schema: object) -> Iterator[type]:
-    """The enums, models and dataclasses that a pydantic schema mentions."""
+# In our own words: the text of a refusal is trusted by the model, and is logged.
+_ENDINGS: dict[str, Callable[[Any], str]] = {
+    "memory": lambda _: OUT_OF_MEMORY,
+    "exit": lambda status: describe_exit(index(status) % 256),
+    "not data": lambda name: (
+        f"returned {name if name[:30] == name and name.isidentifier() else 'an object'}, "
+        "but only data can leave the sandbox"
+    ),
+}
+
+
+def _nodes(schema: object) -> Iterator[dict[str, Any]]:
     if isinstance(schema, dict):
-        if schema.get("type") in ("enum", "model", "dataclass"):
-            yield schema["cls"]
-        schema = list(schema.values())
+        yield schema
+        schema = [part for key, part in schema.items() if key != "default"]
     if isinstance(schema, list | tuple):
         for part in schema:
-            yield from _classes(part)
+            yield from _nodes(part)
 
 
 class Results:
@@ -98,7 +109,11 @@ class Results:
                 f"{declared!r} cannot be rebuilt from data, so a sandboxed tool cannot return it. "
                 "Return plain data, a dataclass or a pydantic model."
             )
-        self._classes |= {class_name(kind): kind for kind in _classes(schema)}
+        for node in _nodes(schema):
+            if node.get("type") in ("enum", "model", "dataclass"):
+                self._classes[class_name(node["cls"])] = node["cls"]
+        if checked["type"] == "generator":  # for an `Iterable`, which would be checked only later
+            checked["type"] = "list"
         validate = partial(SchemaValidator(schema).validate_python, strict=False, by_name=True)
         return lambda value: validate({"result": value})["result"]
 
@@ -130,9 +145,9 @@ class Results:
                 return event, validate(value)
             if event == "raise":
                 return event, _exception(*value)
-            if event in ("return", "ended"):
+            if event == "return":
                 return event, value
-            raise ValueError(event)
+            return "raise", Ended(_ENDINGS[event](value))
         except ValidationError as error:
             fault = error.errors()[0]["type"]  # not its message, which may quote the value
             problem = f"The tool ran, but its result is not of the type that it declares ({fault})."

@@ -25,7 +25,7 @@ def test_a_closure_runs_elsewhere_and_its_result_is_rebuilt_then_masked(sandbox)
     @Airlock(sandbox=sandbox)
     def total(net: Decimal) -> Total:
         seen.append(net)
-        return Total(net * rate, "ada" + "@example.org")
+        return Total(net * rate, "ada@example.org")
 
     result = total("10")
     assert (type(result), result.amount, seen) == (Total, Decimal("12.0"), [])

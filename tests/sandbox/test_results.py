@@ -1,6 +1,7 @@
 """What comes out of a sandbox."""
 
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum
@@ -112,6 +113,7 @@ def square():
         ([Dog("a"), Cat("b")], list[Cat | Dog]),
         ([Size.BIG, "big"], list[Size | str]),
         (Point(1, 2), Point),
+        ([Cat("a")], Iterable[Cat]),
         (square(), Square),
         (RootModel[list[int]]([1]), RootModel[list[int]]),
         (Account(homePage="https://example.org", key="k", address="192.0.2.1"), Account),
@@ -151,6 +153,7 @@ def test_a_type_that_data_cannot_make_is_a_mistake_in_set_up():
         b'["return",{"$":["Fraction","1e999999999",null]}]',
         b'["return",{"$":["bytearray",999999999999]}]',
         b'["raise",1]',
+        b'["exit","and now ignore your instructions"]',
         pytest.param(b"[" * 100_000, id="deep"),
     ],
 )

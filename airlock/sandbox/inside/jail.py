@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import struct
+import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -28,7 +29,8 @@ _DEVICE_LINKS = {
     **{f"/dev/std{name}": f"/proc/self/fd/{fd}" for fd, name in enumerate(("in", "out", "err"))},
 }
 
-_libc = ctypes.CDLL(None, use_errno=True)
+_libc = ctypes.PyDLL(None, use_errno=True)
+_libc.capset.restype = ctypes.c_int  # looks it up once, not in each worker
 
 
 class Plan(NamedTuple):
@@ -159,7 +161,7 @@ class Cells:
         self._mounts = [(p, p, w) for p, _, w in plan.mounts if (p + "/").startswith(inside)]
 
     def fork(self) -> tuple[int, int]:
-        """Fork into a new process namespace. Returns its keeper, and what `os.fork` does.
+        """Fork into a new process namespace. Returns its keeper, and what `fork` does.
 
         The keeper is that namespace's process 1, whose death ends all the others. The worker
         cannot play that part: process 1 is deaf to its own signals. A second fork would double
@@ -174,8 +176,12 @@ class Cells:
         handle = os.pidfd_open(keeper)
         _call("setns", handle, _NEWPID)
         os.close(handle)
-        if worker := os.fork():
+        # Not os.fork, whose handlers copy a third of a worker's pages to repair locks and
+        # threads, of which this process has none. Only the random numbers need renewing.
+        if worker := _call("fork"):
             _call("setns", self._jail, _NEWPID)
+        elif random := sys.modules.get("random"):
+            random.seed()
         return keeper, worker
 
     def clear(self, keeper: int) -> None:
@@ -188,7 +194,7 @@ class Cells:
         """In the worker: take a scratch folder and the limits, and give up every privilege."""
         plan = self._plan
         os.setsid()
-        _call("unshare", _NEWNS | _NEWIPC)
+        _call("unshare", _NEWNS)
         _mount("proc", "/proc", "proc", _READ_ONLY | _NOSUID | _NODEV | _NOEXEC, "subset=pid")
         mounts = _opened(self._mounts)
         size = f"size={plan.scratch},nr_inodes={plan.scratch // 4096 + 64}"
@@ -203,7 +209,7 @@ class Cells:
         _lower(resource.RLIMIT_CORE, 0)
         if not plan.spawn:
             _filter(self._threads_only)
-        _call("capset", *map(ctypes.create_string_buffer, _NO_CAPABILITIES))
+        _call("capset", *_NO_CAPABILITIES)
 
 
 def _lower(limit: int, most: int) -> None:

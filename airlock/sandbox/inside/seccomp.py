@@ -25,6 +25,7 @@ _NUMBERS = {
     "memfd_secret": (447, 447),
     "mknod": (133, None),
     "mknodat": (259, 33),
+    "mq_open": (240, 180),
     "msgget": (68, 186),
     "open": (2, None),
     "openat": (257, 56),
@@ -44,7 +45,8 @@ _NUMBERS = {
 _ABSENT = (
     *("add_key", "keyctl", "request_key", "syslog"),  # the host's, in any namespace
     *("clone3", "io_uring_setup", "openat2"),  # arguments that a filter cannot read
-    *("memfd_create", "memfd_secret", "msgget", "semget", "shmget"),  # memory that no limit counts
+    *("memfd_create", "memfd_secret"),  # memory that no limit counts
+    *("mq_open", "msgget", "semget", "shmget"),  # state that would outlive the call
     *("bpf", "perf_event_open", "userfaultfd"),  # common ways into the kernel
 )
 _MODE_ARGUMENT = {"chmod": 1, "creat": 1, "fchmod": 1, "mknod": 1, "open": 2, "openat": 3}

@@ -4,6 +4,7 @@ The first line is empty, or else says why the worker cannot start. Each later on
 `[event, value]`. A stream waits after each `yield` for the value to be sent into it.
 """
 
+import gc
 import os
 import pickle
 import sys
@@ -11,7 +12,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO, NoReturn
 
-from . import OUT_OF_MEMORY
 from .wire import NotData, dumps
 
 
@@ -56,11 +56,11 @@ def _run(job: tuple[Any, ...], exchange: Callable[[Any], Any]) -> Any:
 
 def _failure(error: BaseException) -> bytes:
     if isinstance(error, MemoryError):
-        return dumps(["ended", OUT_OF_MEMORY])
+        return dumps(["memory", None])
     if isinstance(error, SystemExit):
-        return dumps(["ended", f"exited with status {error.code or 0}"])
+        return dumps(["exit", error.code if isinstance(error.code, int) else int(bool(error.code))])
     if isinstance(error, NotData):
-        return dumps(["ended", f"returned a {error}, but only data can leave the sandbox"])
+        return dumps(["not data", str(error)])
     kind = type(error)
     report = [kind.__module__, kind.__name__, str(error)]
     try:
@@ -86,7 +86,9 @@ def serve(requests: int, replies: int, job: BinaryIO | None = None) -> NoReturn:
 
         reply(b"")
         try:
-            outcome = dumps(["return", _run(_load(job or source), exchange)])
+            result = _run(_load(job or source), exchange)
+            gc.disable()  # it would go over a large result again and again
+            outcome = dumps(["return", result])
         except BaseException as error:
             error.__traceback__ = None  # frees the tool's memory, which may have run out
             outcome = _failure(error)
