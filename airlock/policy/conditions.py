@@ -93,6 +93,14 @@ class When(Expression):
         value = self.value(call, clock)
         return value if value is True or value is False else None
 
+    def why_not(self, call: Call, clock: Clock) -> str:
+        """For people: why it could not be worked out. It may quote an argument."""
+        value = self.value(call, clock)
+        if found := re.match(r"[A-Z_]+: (.*)", str(value)):
+            unreadable = "Non-CEL value" in found[1]
+            return "a value holds a NUL or is no finite number" if unreadable else found[1][:200]
+        return f"it yields {value!r:.200}"
+
 
 class Formula(Expression):
     def __init__(self, text: str) -> None:

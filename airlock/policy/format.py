@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
-from pydantic.json_schema import SkipJsonSchema
 
 from airlock.core import facts
 from airlock.core.capability import Capability, capability_names
@@ -21,12 +20,14 @@ from airlock.policy.forms import (
     Count,
     Flag,
     Form,
+    Located,
     Many,
     Positive,
     Reading,
     Seconds,
     Text,
     Version,
+    about,
     declared,
     listed,
     one_of,
@@ -100,19 +101,13 @@ def _global_alone(per: list[str]) -> list[str]:
 
 
 def _by_name(value: Any) -> Any:
-    """`[a, b]` and `{a: , b: }` stand for `{a: {}, b: {}}`."""
-    if isinstance(value, dict):
-        return {name: {} if each is None else each for name, each in value.items()}
+    """`[a, b]` stands for `{a: {}, b: {}}`."""
     names = listed(value)
-    return {name: {} for name in names} if all(isinstance(n, str) for n in names) else value
+    return dict.fromkeys(names) if all(isinstance(n, str) for n in names) else value
 
 
 def _granted(value: Any) -> Any:
     return [EVERYONE] * value if isinstance(value, bool) else value
-
-
-def _about(text: str, default: Any = ABSENT) -> Any:
-    return Field(default, description=text)
 
 
 def _by_parameter(choices: tuple[str, ...]) -> Any:
@@ -135,45 +130,47 @@ Scope = Annotated[str, one_of("workspace", "user", "agent", "session", "tool", "
 
 
 class RoleForm(Form):
-    inherits: Many[Role] = _about("Roles whose rules apply to this one too.", [])
+    blank_is_empty = True
+
+    inherits: Many[Role] = about("Roles whose rules apply to this one too.", [])
     description: Text = ABSENT
 
 
 class FactsForm(Form):
-    effect: Annotated[str, one_of(*facts.EFFECTS)] = _about("Undeclared: write.")
-    idempotent: Flag = _about("Whether the call is safe to repeat.")
-    once: Many[Text] = _about("Parameters that identify an effect which may happen only once.")
-    risk: Annotated[str, one_of(*facts.RISKS)] = _about("For conditions and approvers.")
-    capabilities: Capabilities = _about("What the tool needs from the machine.")
-    cost: Amount = _about("What one call takes from a budget. Undeclared: 1.")
-    timeout: Seconds = _about("How long a call may run.")
-    sandbox: Flag = _about("Whether the tool may run only in a sandbox.")
-    concurrent: Count = _about("How many calls may run at once.")
-    output: Annotated[str, one_of(*facts.OUTPUTS)] = _about("Undeclared: untrusted.")
-    untrusted_fields: Many[Text] = _about("The fields of a result that others can write.")
-    private: Flag = _about("Whether results may go only to targets that the user named.")
-    name_fields: Many[Text] = _about("Fields of an untrusted result that name existing things.")
-    targets: Many[Text] = _about("Parameters that say who or what is acted on.")
-    user_targets: Many[Text] = _about("Targets that only the user may choose.")
-    placeholders: Annotated[dict[str, str], _by_parameter(facts.PLACEHOLDER_MODES)] = _about(
+    effect: Annotated[str, one_of(*facts.EFFECTS)] = about("Undeclared: write.")
+    idempotent: Flag = about("Whether the call is safe to repeat.")
+    once: Many[Text] = about("Parameters that identify an effect which may happen only once.")
+    risk: Annotated[str, one_of(*facts.RISKS)] = about("For conditions and approvers.")
+    capabilities: Capabilities = about("What the tool needs from the machine.")
+    cost: Amount = about("What one call takes from a budget. Undeclared: 1.")
+    timeout: Seconds = about("How long a call may run.")
+    sandbox: Flag = about("Whether the tool may run only in a sandbox.")
+    concurrent: Count = about("How many calls may run at once.")
+    output: Annotated[str, one_of(*facts.OUTPUTS)] = about("Undeclared: untrusted.")
+    untrusted_fields: Many[Text] = about("The fields of a result that others can write.")
+    private: Flag = about("Whether results may go only to targets that the user named.")
+    name_fields: Many[Text] = about("Fields of an untrusted result that name existing things.")
+    targets: Many[Text] = about("Parameters that say who or what is acted on.")
+    user_targets: Many[Text] = about("Targets that only the user may choose.")
+    placeholders: Annotated[dict[str, str], _by_parameter(facts.PLACEHOLDER_MODES)] = about(
         "What becomes of a masked value in each parameter."
     )
-    paths: Annotated[dict[str, str], _by_parameter(facts.PATH_ACCESS)] = _about(
+    paths: Annotated[dict[str, str], _by_parameter(facts.PATH_ACCESS)] = about(
         "Parameters that hold paths, with the access that each needs."
     )
-    urls: Many[Text] = _about("Parameters that hold URLs.")
+    urls: Many[Text] = about("Parameters that hold URLs.")
 
 
-class Entry(Form):
+class Entry(Located):
     """A rule or a limit."""
 
-    id: Text = _about("The name that decisions, tests and the audit trail use.")
+    id: Text = about("The name that decisions, tests and the audit trail use.")
     description: Text = ABSENT
-    source: SkipJsonSchema[Any] = Field(None, exclude=True)
 
     @classmethod
     def review(cls, data: dict[str, Any], table: Table, reading: Reading) -> None:
-        file, line = data["source"] = table.source
+        super().review(data, table, reading)
+        file, line = table.source
         if isinstance(name := data.get("id"), str | int):
             key = (cls, str(name).strip())
             if first := reading.ids.get(key):
@@ -186,43 +183,43 @@ class RuleForm(Entry):
     exactly_one = ("allow", "ask", "deny")
     only_with: ClassVar = {"approvers": "ask"}
 
-    allow: Patterns = _about("Tools that may run, by name or glob.")
-    ask: Patterns = _about("Tools whose allowed calls need a person's approval. Grants nothing.")
-    deny: Patterns = _about("Tools that are refused, whatever else matches.")
-    roles: Roles = _about("Applies to callers who hold any of these. Left out: to everyone.")
-    hours: Annotated[Hours, _text_for(to_hours)] = _about("As in Mon-Fri 09:00-17:00 Europe/Paris.")
-    when: Expression = _about("A CEL condition over args, caller, tool and now.")
-    approvers: Roles = _about("Roles that may approve.")
-    hint: Text = _about("What the model is told when this rule stands in its way.")
+    allow: Patterns = about("Tools that may run, by name or glob.")
+    ask: Patterns = about("Tools whose allowed calls need a person's approval. Grants nothing.")
+    deny: Patterns = about("Tools that are refused, whatever else matches.")
+    roles: Roles = about("Applies to callers who hold any of these. Left out: to everyone.")
+    hours: Annotated[Hours, _text_for(to_hours)] = about("As in Mon-Fri 09:00-17:00 Europe/Paris.")
+    when: Expression = about("A CEL condition over args, caller, tool and now.")
+    approvers: Roles = about("Roles that may approve.")
+    hint: Text = about("What the model is told when this rule stands in its way.")
 
 
 class LimitForm(Entry):
     exactly_one = ("rate", "budget", "concurrent")
     only_with: ClassVar = {"of": "budget", "every": "budget"}
 
-    tools: Patterns = _about("The tools that count, by name or glob.", ["*"])
-    rate: Annotated[tuple[int, float], _text_for(to_rate)] = _about("As in 100/hour.")
-    budget: Amount = _about("The most that may be spent.")
-    of: Expression = _about("A CEL expression for what a call spends. Left out: the tool's cost.")
-    every: Annotated[float, read_by(_to_window, type=["number", "string"])] = _about(
+    tools: Patterns = about("The tools that count, by name or glob.", ["*"])
+    rate: Annotated[tuple[int, float], _text_for(to_rate)] = about("As in 100/hour.")
+    budget: Amount = about("The most that may be spent.")
+    of: Expression = about("A CEL expression for what a call spends. Left out: the tool's cost.")
+    every: Annotated[float, read_by(_to_window, type=["number", "string"])] = about(
         "The budget's moving window. Left out: for ever."
     )
-    concurrent: Count = _about("How many calls may run at once.")
-    per: Annotated[Many[Scope], _SOME, AfterValidator(_global_alone)] = _about(
+    concurrent: Count = about("How many calls may run at once.")
+    per: Annotated[Many[Scope], _SOME, AfterValidator(_global_alone)] = about(
         "Who gets a count of their own.", ["workspace"]
     )
 
 
 class CapabilitiesForm(Form):
-    granted: Capabilities = _about("Left out: all.")
+    granted: Capabilities = about("Left out: all.")
     denied: Capabilities = Field([])
     require_sandbox_for: Capabilities = Field([])
 
 
 class DirectoryForm(Form):
     path: Annotated[str, _text_for(_to_folder)] = Field(description="May hold {user_id}.")
-    read: Holders = _about('Roles, or "*" for every caller.', [])
-    write: Holders = _about("Deleting and moving are writing.", [])
+    read: Holders = about('Roles, or "*" for every caller.', [])
+    write: Holders = about("Deleting and moving are writing.", [])
     list: Holders = Field([])
 
 
@@ -231,19 +228,17 @@ def _to_mode(key: str, value: object) -> UnknownArgsMode:
 
 
 class ArgumentsForm(Form):
-    """The names of the fields are those of `AirlockConfig`."""
-
+    # The names of the fields are those of `AirlockConfig`.
     unknown_args: Annotated[str, read_by(_to_mode, enum=list(map(str, UnknownArgsMode)))] = Field(
         ABSENT, alias="unknown", description="What becomes of an argument that is not declared."
     )
-    coerce: Flag = _about('Whether to apply lossless repairs, such as "5" to 5.')
+    coerce: Flag = about('Whether to apply lossless repairs, such as "5" to 5.')
     max_argument_bytes: Positive = Field(ABSENT, alias="max_bytes")
     max_argument_depth: Positive = Field(ABSENT, alias="max_depth")
 
 
 class MaskingForm(Form):
-    """The names of the fields are those of `AirlockConfig`."""
-
+    # The names of the fields are those of `AirlockConfig`.
     pii_kinds: Many[Text] = Field(
         ABSENT, alias="kinds", description="What to mask. Secrets are masked even if left out."
     )
@@ -254,15 +249,17 @@ class MaskingForm(Form):
     mask_exceptions: Many[Text] = Field(
         ABSENT, alias="exceptions", description="Values, or globs of them, that are never masked."
     )
-    max_output_chars: Positive = _about("Cuts a result after masking.")
-    max_output_bytes: Positive = _about("Withholds a larger result.")
+    max_output_chars: Positive = about("Cuts a result after masking.")
+    max_output_bytes: Positive = about("Withholds a larger result.")
 
 
 class FlowForm(Form):
-    untrusted: Annotated[str, one_of("ask", "deny")] = _about(
+    blank_is_empty = True
+
+    untrusted: Annotated[str, one_of("ask", "deny")] = about(
         "What becomes of a call that no trusted source vouches for.", "ask"
     )
-    trusted: Many[Text] = _about("Values that count as named by the user in every session.", [])
+    trusted: Many[Text] = about("Values that count as named by the user in every session.", [])
 
 
 class PolicyForm(Form):
@@ -271,22 +268,22 @@ class PolicyForm(Form):
     may_be_blank = ("include", "roles", "tools", "rules", "limits")
 
     version: Version = VERSION
-    name: Text = _about("Names the policy's counters in a shared store. Left out: the file's stem.")
+    name: Text = about("Names the policy's counters in a shared store. Left out: the file's stem.")
     description: Text = ABSENT
-    default: Annotated[str, one_of("deny", "ask", "allow")] = _about(
+    default: Annotated[str, one_of("deny", "ask", "allow")] = about(
         "What becomes of a call that no rule allows or denies.", "deny"
     )
-    mode: Annotated[str, one_of("enforce", "shadow")] = _about(
+    mode: Annotated[str, one_of("enforce", "shadow")] = about(
         "shadow logs what rules, limits and flow would refuse, and runs it.", "enforce"
     )
-    include: Many[Text] = _about("Files, or shipped policies, whose entries are added.", [])
+    include: Many[Text] = about("Files, or shipped policies, whose entries are added.", [])
     roles: Annotated[dict[str, RoleForm], BeforeValidator(_by_name)] = Field({})
-    tools: dict[Pattern, FactsForm] = _about("Facts by name or glob. They allow nothing.", {})
-    rules: Many[RuleForm] = _about("Their order does not matter.", [])
+    tools: dict[Pattern, FactsForm] = about("Facts by name or glob. They allow nothing.", {})
+    rules: Many[RuleForm] = about("Their order does not matter.", [])
     limits: Many[LimitForm] = Field([])
     capabilities: CapabilitiesForm = ABSENT
-    directories: Many[DirectoryForm] = _about("Governs the parameters that `paths` names.")
-    hosts: Many[Annotated[str, _text_for(_to_host)]] = _about("Governs those that `urls` names.")
+    directories: Many[DirectoryForm] = about("Governs the parameters that `paths` names.")
+    hosts: Many[Annotated[str, _text_for(_to_host)]] = about("Governs those that `urls` names.")
     arguments: ArgumentsForm = ABSENT
     masking: MaskingForm = ABSENT
-    flow: FlowForm = _about("Contains prompt injection by tracking where values came from.")
+    flow: FlowForm = about("Contains prompt injection by tracking where values came from.")

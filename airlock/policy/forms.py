@@ -12,11 +12,13 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     GetPydanticSchema,
     ValidationError,
     ValidationInfo,
     model_validator,
 )
+from pydantic.json_schema import GenerateJsonSchema, SkipJsonSchema
 from pydantic_core import ErrorDetails, core_schema
 
 from airlock.core.errors import SetupError
@@ -46,7 +48,7 @@ def read_by(read: Callable[[str, Any], Any], **schema: Any) -> GetPydanticSchema
     """Marks a value that `read(key, value)` checks and converts. `schema` is for editors."""
 
     def validate(value: Any, info: ValidationInfo) -> Any:
-        key = str(info.field_name).rstrip("_")
+        key = str(info.field_name)
         if value is None:
             raise SetupError(f"{key} has no value.")
         return read(key, value)
@@ -120,6 +122,30 @@ Version = Annotated[int, read_by(_to_version, const=VERSION)]
 ABSENT: Any = None
 
 
+def about(text: str, default: Any = ABSENT) -> Any:
+    return Field(default, description=text)
+
+
+class _EditorSchema(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: Any) -> Any:
+        absent = schema.get("default") is ABSENT
+        return self.generate_inner(schema["schema"]) if absent else super().default_schema(schema)
+
+    def model_schema(self, schema: Any) -> Any:
+        form, described = schema["cls"], super().model_schema(schema)
+        described.pop("title", None)
+        if form.exactly_one:
+            described["oneOf"] = [{"required": [key]} for key in form.exactly_one]
+        if form.only_with:
+            described["dependentRequired"] = {key: [other] for key, other in form.only_with.items()}
+        if form.blank_is_empty:
+            described["type"] = ["object", "null"]
+        return described
+
+
 class Form(BaseModel):
     """A mapping with fixed keys, which may be written in any letter case."""
 
@@ -127,6 +153,7 @@ class Form(BaseModel):
     exactly_one: ClassVar[tuple[str, ...]] = ()
     only_with: ClassVar[dict[str, str]] = {}  # a key -> the key that it needs
     may_be_blank: ClassVar[tuple[str, ...]] = ()
+    blank_is_empty: ClassVar[bool] = False
 
     @classmethod
     def of_table(cls, table: Table, reading: Reading) -> Self | None:
@@ -139,12 +166,17 @@ class Form(BaseModel):
                 reading.mistakes.append(Mistake(file, line_of(table, each["loc"]), _message(each)))
             return None
 
+    @classmethod
+    def for_editors(cls) -> dict[str, Any]:
+        schema = cls.model_json_schema(schema_generator=_EditorSchema)
+        return {"$schema": _EditorSchema.schema_dialect, **schema}
+
     @model_validator(mode="before")
     @classmethod
     def _keys(cls, table: Any, info: ValidationInfo) -> Any:
         """Notes mistakes and goes on, so that those in the values are found as well."""
         if not isinstance(table, Table):
-            return table
+            return {} if table is None and cls.blank_is_empty else table
         reading, keys, data = info.context or Reading(), _keys_of(cls), {}
         for written, value in table.items():
             if (key := written.lower()) not in keys:
@@ -165,6 +197,16 @@ class Form(BaseModel):
     @classmethod
     def review(cls, data: dict[str, Any], table: Table, reading: Reading) -> None:
         """Note the mistakes that concern several keys. The values are not yet checked."""
+
+
+class Located(Form):
+    """A mapping that remembers where it was written."""
+
+    source: SkipJsonSchema[Any] = Field(None, exclude=True)
+
+    @classmethod
+    def review(cls, data: dict[str, Any], table: Table, reading: Reading) -> None:
+        data["source"] = table.source
 
 
 @cache

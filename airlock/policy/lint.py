@@ -1,0 +1,199 @@
+"""Warnings about a policy that loads, but cannot mean what it says."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from airlock.core.facts import Facts
+from airlock.core.spelling import did_you_mean, nearest
+from airlock.core.tool import Tool
+from airlock.policy.document import Mistake, line_of, read_document
+from airlock.policy.model import SecurityPolicy
+from airlock.policy.rules import Limit, Rule, glob_matches
+
+
+def warnings_about(
+    policy: SecurityPolicy, tools: Mapping[str, Tool] | None = None
+) -> list[Mistake]:
+    """For a policy from a file. With the real `tools`, also names that match none of them."""
+    lint = _Lint(policy, tools)
+    entries: list[Rule | Limit] = [*policy.rules, *policy.limits]
+    found = [
+        Mistake(*each.source, f"{type(each).__name__} {each.id} {message}")
+        for each in entries
+        if each.source
+        for message in lint.of_entry(each)
+    ]
+    if policy.file and (general := list(lint.of_policy())):
+        table = read_document(policy.file, [])
+        found += [Mistake(policy.file, line_of(table, path), text) for path, text in general]
+    return sorted(set(found))
+
+
+class _Lint:
+    def __init__(self, policy: SecurityPolicy, tools: Mapping[str, Tool] | None) -> None:
+        self._policy = policy
+        self._tools = tools
+        self._allowed = _Index([rule for rule in policy.rules if rule.effect == "allow"])
+        always = [r for r in policy.rules if r.effect == "deny" and not (r.hours or r.when)]
+        self._denied = _Index(always)
+        self._limited = _Index(list(policy.limits))
+        named = (*self._allowed.by_name, *(name for name, _ in policy.facts))
+        self._names = dict.fromkeys(filter(_is_name, named) if tools is None else tools)
+
+    def of_entry(self, entry: Rule | Limit) -> Iterator[str]:
+        for pattern in _patterns(entry):
+            if problem := self._of_pattern(entry, pattern):
+                yield problem
+        if isinstance(entry, Limit):
+            for other in self._limited.near(_patterns(entry)[0]):
+                if _tighter(other, entry) and not (_tighter(entry, other) and entry.id <= other.id):
+                    yield f"can never be reached: {other.id} always stops the calls first."
+        elif entry.effect == "allow" and self._policy.default == "allow":
+            yield "changes nothing and keeps nobody out, as the default is allow."
+        expression: Any = entry.of if isinstance(entry, Limit) else entry.when
+        if expression and not expression.uses and expression.value(None, None) is False:
+            yield "can never take effect: its condition is always false."
+        if expression and self._tools:
+            used = expression.uses.get("args", set()) - {""}
+            for tool in filter(entry.tools, self._tools.values()):
+                if (names := tool.parameters.names) is not None:
+                    for name in used.difference(names):
+                        advice = did_you_mean(name, names)
+                        yield f"reads args.{name}, which {tool.name} does not take.{advice}"
+
+    def _of_pattern(self, entry: Rule | Limit, pattern: str) -> str | None:
+        effect, roles = (entry.effect, entry.roles) if isinstance(entry, Rule) else (None, None)
+        if self._tools is not None and not any(glob_matches(n, pattern) for n in self._tools):
+            return f"names {pattern!r}, which matches no tool.{did_you_mean(pattern, self._tools)}"
+        if effect == "deny":
+            # To deny what nothing allows is a fair precaution, unless it looks like a slip.
+            close = self._slip(pattern)
+            return (
+                close and f"denies {pattern!r}, which nothing else names. Did you mean {close!r}?"
+            )
+        if blocker := self._blocker(pattern, roles):
+            return f"can never take effect for {pattern!r}: rule {blocker.id} always denies it."
+        if effect != "allow" and not self._may_run(pattern):
+            why = "no rule allows it" + ", and ask grants nothing" * (effect == "ask")
+            advice = did_you_mean(pattern, self._names.keys() - {pattern})
+            return f"can never take effect for {pattern!r}: {why}.{advice}"
+        return None
+
+    def of_policy(self) -> Iterator[tuple[list[str], str]]:
+        policy, facts = self._policy, self._facts()
+        for name, _ in policy.facts:
+            if self._tools is not None and not any(glob_matches(n, name) for n in self._tools):
+                advice = did_you_mean(name, self._tools)
+                yield ["tools", name], f"The facts about {name!r} match no tool.{advice}"
+        for section, fact in (("directories", "paths"), ("hosts", "urls")):
+            if getattr(policy, section) and not any(getattr(f, fact) for f in facts.values()):
+                yield [section], f"{section} governs nothing until a tool's facts name its {fact}."
+        usable = {name: each for name, each in facts.items() if self._may_run(name)}
+        risks = [
+            [name for name, f in usable.items() if f.private],
+            [name for name, f in usable.items() if f.untrusted_fields or f.output != "trusted"],
+            [name for name, f in usable.items() if f.effect != "read" or f.urls or f.targets],
+        ]
+        if policy.flow is None and all(risks):
+            yield (
+                ["tools", risks[0][0]],
+                "An agent can read private data ({}), read untrusted content ({}) and send data "
+                "out ({}), so a prompt injection can steal the data. "
+                "Add `flow: {{untrusted: ask}}`.".format(*(names[0] for names in risks)),
+            )
+
+    def _facts(self) -> dict[str, Facts]:
+        """By the names and globs that stand for tools."""
+        about, tools = self._policy.facts_about, self._tools
+        if tools is not None:
+            return {name: tool.facts.stricter(about(name)) for name, tool in tools.items()}
+        names = (*(name for name, _ in self._policy.facts), *self._allowed.by_name)
+        return {name: about(name) for name in (*names, *self._allowed.by_glob)}
+
+    def _may_run(self, pattern: str) -> bool:
+        allowed = self._policy.default != "deny" or any(
+            _overlap(own, pattern)
+            for rule in self._allowed.near(pattern)
+            for own in _patterns(rule)
+        )
+        return allowed and not self._blocker(pattern, None)
+
+    def _blocker(self, pattern: str, roles: tuple[str, ...] | None) -> Any:
+        """A rule that denies every such call by anyone with one of these roles."""
+        for rule in self._denied.near(pattern):
+            holders = self._policy.holders(rule.roles)
+            everyone = holders is None or (roles is not None and holders.issuperset(roles))
+            if everyone and any(_covers(own, pattern) for own in _patterns(rule)):
+                return rule
+        return None
+
+    def _slip(self, pattern: str) -> str | None:
+        """A known tool that `pattern` misses only by letter case, or by a letter or two."""
+        if any(glob_matches(name, pattern) for name in self._names):
+            return None
+        folded = (name for name in self._names if glob_matches(name.lower(), pattern.lower()))
+        letters = set(pattern)
+        alike = [n for n in self._names if abs(len(n) - len(pattern)) + len(letters ^ set(n)) <= 2]
+        return next(folded, None) or nearest(pattern, alike)
+
+
+class _Index:
+    """Rules or limits by the tools that they name."""
+
+    def __init__(self, entries: list[Any]) -> None:
+        self._entries = entries
+        self.by_name: dict[str, list[Any]] = {}
+        self.by_glob: dict[str, list[Any]] = {}
+        for entry in entries:
+            for pattern in _patterns(entry):
+                index = self.by_name if _is_name(pattern) else self.by_glob
+                index.setdefault(pattern, []).append(entry)
+
+    def near(self, pattern: str) -> list[Any]:
+        """At least those that concern a tool which `pattern` matches."""
+        if not _is_name(pattern):
+            return self._entries
+        globbed = (
+            e for glob, es in self.by_glob.items() if glob_matches(pattern, glob) for e in es
+        )
+        return [*self.by_name.get(pattern, ()), *globbed]
+
+
+def _patterns(entry: Rule | Limit) -> tuple[str, ...]:
+    return getattr(entry.tools, "patterns", ())
+
+
+def _is_name(pattern: str) -> bool:
+    return not re.search(r"[*?[]", pattern)
+
+
+def _covers(wide: str, narrow: str) -> bool:
+    """Whether `wide` surely matches all that `narrow` does."""
+    if wide == narrow or _is_name(narrow):
+        return glob_matches(narrow, wide)
+    return wide == "*" or (not re.search(r"[?[]", wide + narrow) and fnmatchcase(narrow, wide))
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether some name might match both."""
+    if _is_name(one) or _is_name(other):
+        return glob_matches(one, other) or glob_matches(other, one)
+    a, b = (re.split(r"[*?[\]]", each) for each in (one, other))
+    starts = a[0].startswith(b[0]) or b[0].startswith(a[0])
+    return starts and (a[-1].endswith(b[-1]) or b[-1].endswith(a[-1]))
+
+
+def _tighter(one: Limit, other: Limit) -> bool:
+    """Whether `one` counts all that `other` does, for as long, and allows no more."""
+    scopes, other_scopes = ({*each.per, "workspace"} for each in (one, other))
+    return (
+        (one.kind, one.of) == (other.kind, other.of)
+        and one.size <= other.size
+        and (one.seconds is None or (other.seconds is not None and one.seconds >= other.seconds))
+        and ("global" in one.per or (scopes <= other_scopes and "global" not in other.per))
+        and all(any(_covers(a, b) for a in _patterns(one)) for b in _patterns(other))
+    )
