@@ -1,0 +1,1 @@
+"""Flow control against recorded AgentDojo runs: `python -m benchmarks.agentdojo`."""
