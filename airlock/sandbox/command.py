@@ -23,6 +23,7 @@ def confine_command(
     read: Sequence[str] = (),
     write: Sequence[str] = (),
     network: bool = False,
+    cwd: str | None = None,
 ) -> list[str]:
     """The argv that runs `command` confined. Start it with `env`: only the names are in it."""
     sandbox = LocalSandbox(memory_mb=4096, processes=256, scratch_mb=1024)
@@ -32,12 +33,13 @@ def confine_command(
     program, software = _locate(command[0] if command else "", search)
     arguments = list(command[1:])
     for index, argument in enumerate(arguments):
-        if argument.endswith(_SCRIPTS) and os.path.isfile(argument):
-            arguments[index] = os.path.abspath(argument)
-            software += _script(arguments[index])
+        path = os.path.abspath(os.path.join(cwd or "", argument))
+        if argument.endswith(_SCRIPTS) and os.path.isfile(path):
+            arguments[index] = path
+            software += _script(path)
             break
     opened = view.to_paths("read", read), view.to_paths("write", write)
-    plan = sandbox.plan(software, *opened, network=network, spawn=True)
+    plan = sandbox.plan(software, *opened, network=network, spawn=True, cwd=cwd)
     base = base_environment(os.path.dirname(program))
     settings = json.dumps({"plan": plan, "env": base, "keep": [*env, "PATH"]})
     return [*supervisor_command("serve_command"), settings, program, *arguments]

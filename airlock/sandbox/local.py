@@ -94,13 +94,15 @@ class LocalSandbox:
         *,
         network: bool,
         spawn: bool,
+        cwd: str | None = None,
     ) -> tuple[Any, ...]:
         """The fields of an `inside.jail.Plan`."""
         software = [*software, *view.LIBRARIES]
         software += view.NAMES_AND_CERTIFICATES if network else ()
         software += view.PROGRAMS if spawn else ()
         mounts, links = view.lay_out([*software, *read], write)
-        return mounts, links, view.starting_directory(read + write), network, spawn, *self._limits
+        directory = view.starting_directory(read + write, cwd)
+        return mounts, links, directory, network, spawn, *self._limits
 
 
 def base_environment(programs: str) -> dict[str, str]:

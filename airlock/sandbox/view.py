@@ -93,7 +93,7 @@ def lay_out(
     return mounts, {at: to for at, to in links.items() if not is_within(at, shown)}
 
 
-def starting_directory(opened: Iterable[str]) -> str:
+def starting_directory(opened: Iterable[str], cwd: str | None = None) -> str:
     """The host's working directory if it is open, so that relative paths mean the same."""
-    here = os.getcwd()
+    here = os.path.realpath(cwd or os.curdir)
     return here if is_within(here, map(os.path.realpath, opened)) else "/tmp"

@@ -71,7 +71,9 @@ def test_a_node_program_finds_its_packages_and_an_open_network(tmp_path, port):
 
 
 def test_a_listed_folder_can_be_written(tmp_path):
-    assert run(["sh", "-c", f"cat > {tmp_path}/line"], write=[str(tmp_path)]).returncode == 0
+    (tmp_path / "copy.py").write_text("open('line', 'w').write(open(0).read())")
+    done = run([sys.executable, "copy.py"], write=[str(tmp_path)], cwd=str(tmp_path))
+    assert done.returncode == 0
     assert (tmp_path / "line").read_text() == "ping\n"
 
 
