@@ -102,10 +102,13 @@ class Auditor:
         hashed = f',"args_hash":"{hasher.hexdigest()}"'
         if self._show is None or len(data) > MAX_SHOWN:
             return hashed
+        kinds = call.masked
         try:
             return hashed + _shown(call, self._show)
         except Exception:  # what cannot be masked is left out
             return hashed
+        finally:
+            call.masked = kinds  # those of the reply, not of the record
 
 
 def _open(audit: object) -> tuple[Callable[[bytes], None], bool]:
@@ -150,7 +153,7 @@ def _members(fields: dict[str, Any]) -> str:
 
 @lru_cache(maxsize=1024)
 def _tool(name: str, effect: str | None, risk: str | None, policy: str) -> str:
-    return _members({"tool": name, "effect": effect, "risk": risk, "policy": policy})
+    return _members({"tool": name, "effect": effect, "risk": risk, "policy": policy or None})
 
 
 def _caller(context: AirlockContext) -> dict[str, Any]:

@@ -3,7 +3,9 @@
 `hash` covers every byte before `,"hash"`, and `prev` is the hash of the line before.
 """
 
+import os
 import re
+import struct
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ from airlock.stores.keys import key_from_environment
 VERSION = 1
 MAX_LINE = 1 << 20
 OPENING = b'{"v":'
+# The writers' hidden file: the trail's inode and size after the last write, then its `Head`.
+PLACE, HEAD = struct.Struct("<QQ"), struct.Struct("<Q64s")
 _ENDING = len(b',"hash":""}') + 64
 _START = re.compile(rb'\{"v":1,"seq":(\d{1,18}),')
 _END = re.compile(rb',"prev":"([0-9a-f]{64})","hash":"([0-9a-f]{64})"\}')
@@ -71,6 +75,11 @@ def link_of(line: bytes) -> Link | None:
 def is_unfinished(fragment: bytes) -> bool:
     """Whether the bytes after a file's last line ending are a write that was cut short."""
     return OPENING.startswith(fragment[: len(OPENING)]) and link_of(fragment) is None
+
+
+def state_path(trail: str | os.PathLike[str]) -> str:
+    folder, name = os.path.split(os.path.realpath(trail))
+    return os.path.join(folder, f".{name}.head")
 
 
 def refuse_newer(version: object, path: object) -> None:

@@ -16,15 +16,23 @@ import time
 import weakref
 from contextlib import suppress
 
-from airlock.audit.chain import MAX_LINE, Chain, Head, TrailError, is_unfinished, link_of
+from airlock.audit.chain import (
+    HEAD,
+    MAX_LINE,
+    PLACE,
+    Chain,
+    Head,
+    TrailError,
+    is_unfinished,
+    link_of,
+    state_path,
+)
 from airlock.audit.reader import Path, lines_backwards
 from airlock.audit.verifier import first_record
 
 LOCK_WAIT = 2.0
 _STUCK_LOCK_WAIT = 0.005  # once a wait has failed, until one succeeds
-# The trail's inode and size after the last write, and that record's number and hash.
-_STATE = struct.Struct("<QQQ64s")
-_PLACE, _HEAD = struct.Struct("<QQ"), struct.Struct("<Q64s")  # its two halves
+_STATE = struct.Struct(PLACE.format + HEAD.format[1:])
 _APPEND = os.O_RDWR | os.O_CREAT | os.O_APPEND
 _TRY_LOCK = fcntl.LOCK_EX | fcntl.LOCK_NB
 
@@ -34,8 +42,8 @@ class TrailFile:
 
     def __init__(self, path: Path) -> None:
         self._path = os.path.realpath(os.path.expanduser(path))
-        self._folder, name = os.path.split(self._path)
-        self._state_path = os.path.join(self._folder, f".{name}.head")
+        self._folder = os.path.dirname(self._path)
+        self._state_path = state_path(self._path)
         self._chain = Chain()
         self._patience = LOCK_WAIT
         self._mutex = threading.Lock()
@@ -75,8 +83,8 @@ class TrailFile:
             os.ftruncate(self._trail, size)
             raise TrailError(f"There is no room for {self._path} to grow.")
         # In this order, so that whoever follows a killed writer sees that the size is wrong.
-        self._state[_PLACE.size :] = _HEAD.pack(seq + 1, digest)
-        self._state[: _PLACE.size] = _PLACE.pack(self._inode, size + len(line))
+        self._state[PLACE.size :] = HEAD.pack(seq + 1, digest)
+        self._state[: PLACE.size] = PLACE.pack(self._inode, size + len(line))
 
     def _take_lock(self) -> None:
         if self._lock < 0:

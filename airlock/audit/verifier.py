@@ -1,9 +1,20 @@
 """Checking a trail's chain."""
 
+import os
+import struct
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from airlock.audit.chain import Chain, Head, Link, TrailError, is_unfinished, link_of
+from airlock.audit.chain import (
+    PLACE,
+    Chain,
+    Head,
+    Link,
+    TrailError,
+    is_unfinished,
+    link_of,
+    state_path,
+)
 from airlock.audit.reader import Path, Progress, Record, numbered_lines, parse
 
 _FAULTS_KEPT = 100
@@ -54,6 +65,17 @@ def first_record(path: Path) -> Record:
     return {}
 
 
+def _lost_nothing(path: Path) -> bool:
+    """Whether the writers' hidden file shows that the trail has all that they finished writing."""
+    try:
+        with open(state_path(path), "rb") as state:
+            inode, size = PLACE.unpack_from(state.read())
+    except (OSError, struct.error):
+        return False
+    found = os.stat(path)
+    return bool(found.st_ino == inode and found.st_size >= size)
+
+
 class _Walk:
     def __init__(self, awaited: str | None) -> None:
         self.chain = Chain()
@@ -86,11 +108,11 @@ class _Walk:
             first = False
 
     def _stray(self, path: Path, number: int, unfinished: bool) -> None:
-        if unfinished:
+        if unfinished and _lost_nothing(path):
             reason = "an unfinished write, which the next writer removes"
             self.result.notes.append(Fault(str(path), number, reason))
         else:
-            self.fault(path, number, "not an audit record")
+            self.fault(path, number, "cut short" if unfinished else "not an audit record")
             self.last = None
 
     def _accept(self, link: Link) -> None:

@@ -154,6 +154,7 @@ def test_a_write_that_was_cut_short_is_removed(trail):
 def test_a_damaged_record_is_kept_as_evidence(trail):
     damaged = b"".join(write(trail))[:-40]
     trail.write_bytes(damaged)
+    assert bad_lines(trail) == [10]
     write(trail, 1)
     assert trail.read_bytes().startswith(damaged)
     assert bad_lines(trail) == [10]

@@ -168,7 +168,7 @@ def test_arguments_on_request_are_masked(shop, trail):
     assert shown["args"]["note"].startswith("for [EMAIL")
     assert "note" in shown["masked_args"] and "amount" not in shown["masked_args"]
     assert shown["metadata"]["mail"].startswith("[EMAIL")
-    assert "args" not in large and "args_hash" in large
+    assert "masked" not in large and "args" not in large and "args_hash" in large
     assert "example.com" not in trail.read_text() and "hunter2" not in trail.read_text()
 
 
