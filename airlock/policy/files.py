@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from airlock.core.capability import Capability, to_capabilities
+from airlock.core.config import UnknownArgsMode
 from airlock.core.errors import PolicyError
 from airlock.core.facts import PATH_ACCESS, Facts
 from airlock.core.spelling import did_you_mean
@@ -22,6 +23,16 @@ from airlock.policy.model import Directory, FlowPolicy, SecurityPolicy
 from airlock.policy.rules import Globs, Limit, Rule
 
 _DEEPEST_INCLUDE = 32
+# The keys under `arguments` and `masking` whose fields in `AirlockConfig` have other names.
+_SETTINGS = {
+    "unknown": "unknown_args",
+    "max_bytes": "max_argument_bytes",
+    "max_depth": "max_argument_depth",
+    "kinds": "pii_kinds",
+    "secrets": "mask_secrets",
+    "patterns": "mask_patterns",
+    "exceptions": "mask_exceptions",
+}
 
 
 def load_policy(path: str | os.PathLike[str]) -> SecurityPolicy:
@@ -215,7 +226,10 @@ def _settings(forms: Iterable[Any]) -> tuple[tuple[str, Any], ...]:
     """Lists add up. Of two single values, that of the including file holds."""
     settings: dict[str, Any] = {}
     for key, value in chain.from_iterable(_stated(form).items() for form in forms):
-        if isinstance(value, list | dict):
+        key = _SETTINGS.get(key, key)
+        if key == "unknown_args":
+            value = UnknownArgsMode(value)
+        elif isinstance(value, list | dict):
             more = value.items() if isinstance(value, dict) else value
             value = tuple(dict.fromkeys([*settings.get(key, ()), *more]))
         settings[key] = value

@@ -8,10 +8,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from airlock.core import facts
 from airlock.core.capability import Capability, capability_names
-from airlock.core.config import UnknownArgsMode
+from airlock.core.config import AirlockConfig, UnknownArgsMode
 from airlock.core.errors import SetupError
 from airlock.core.quantities import to_seconds
-from airlock.core.spelling import choose, did_you_mean
+from airlock.core.spelling import did_you_mean
 from airlock.policy.document import Table, line_of
 from airlock.policy.forms import (
     ABSENT,
@@ -223,34 +223,39 @@ class DirectoryForm(Form):
     list: Holders = Field([])
 
 
-def _to_mode(key: str, value: object) -> UnknownArgsMode:
-    return UnknownArgsMode(choose(key, value, list(map(str, UnknownArgsMode))))
-
-
 class ArgumentsForm(Form):
-    # The names of the fields are those of `AirlockConfig`.
-    unknown_args: Annotated[str, read_by(_to_mode, enum=list(map(str, UnknownArgsMode)))] = Field(
-        ABSENT, alias="unknown", description="What becomes of an argument that is not declared."
+    unknown: Annotated[str, one_of(*map(str, UnknownArgsMode))] = about(
+        "What becomes of an argument that the tool does not declare."
     )
     coerce: Flag = about('Whether to apply lossless repairs, such as "5" to 5.')
-    max_argument_bytes: Positive = Field(ABSENT, alias="max_bytes")
-    max_argument_depth: Positive = Field(ABSENT, alias="max_depth")
+    max_bytes: Positive = ABSENT
+    max_depth: Positive = ABSENT
 
 
 class MaskingForm(Form):
-    # The names of the fields are those of `AirlockConfig`.
-    pii_kinds: Many[Text] = Field(
-        ABSENT, alias="kinds", description="What to mask. Secrets are masked even if left out."
-    )
-    mask_secrets: Flag = Field(ABSENT, alias="secrets", description="false lets secrets through.")
-    mask_patterns: dict[str, Text] = Field(
-        ABSENT, alias="patterns", description="Kinds of your own, each with a regular expression."
-    )
-    mask_exceptions: Many[Text] = Field(
-        ABSENT, alias="exceptions", description="Values, or globs of them, that are never masked."
-    )
+    kinds: Many[Text] = about("What to mask. Secrets are masked even if they are left out.")
+    secrets: Flag = about("false lets secrets through.")
+    patterns: dict[str, Text] = about("Kinds of your own, each with a regular expression.")
+    exceptions: Many[Text] = about("Values, or globs of values, that are never masked.")
     max_output_chars: Positive = about("Cuts a result after masking.")
     max_output_bytes: Positive = about("Withholds a larger result.")
+
+    @classmethod
+    def review(cls, data: dict[str, Any], table: Table, reading: Reading) -> None:
+        from airlock.masking.kinds import to_kinds
+        from airlock.masking.masker import detector_for
+
+        patterns: Any = data["patterns"] if isinstance(data.get("patterns"), dict) else {}
+        for kind, pattern in patterns.items():
+            try:
+                detector_for(AirlockConfig(mask_patterns={kind: str(pattern)}))
+            except SetupError as error:
+                reading.note(patterns, kind, str(error).removeprefix("mask_"))
+        for kind in listed(data.get("kinds")) or ():
+            try:
+                to_kinds("kinds", str(kind), [name.upper() for name in patterns])
+            except SetupError as error:
+                reading.note(table, "kinds", str(error))
 
 
 class FlowForm(Form):

@@ -58,12 +58,7 @@ class _Lint:
         if expression and not expression.uses and expression.value(None, None) is False:
             yield "can never take effect: its condition is always false."
         if expression and self._tools:
-            used = expression.uses.get("args", set()) - {""}
-            for tool in filter(entry.tools, self._tools.values()):
-                if (names := tool.parameters.names) is not None:
-                    for name in used.difference(names):
-                        advice = did_you_mean(name, names)
-                        yield f"reads args.{name}, which {tool.name} does not take.{advice}"
+            yield from _strange_arguments(expression, [*filter(entry.tools, self._tools.values())])
 
     def _of_pattern(self, entry: Rule | Limit, pattern: str) -> str | None:
         effect, roles = (entry.effect, entry.roles) if isinstance(entry, Rule) else (None, None)
@@ -161,6 +156,16 @@ class _Index:
             e for glob, es in self.by_glob.items() if glob_matches(pattern, glob) for e in es
         )
         return [*self.by_name.get(pattern, ()), *globbed]
+
+
+def _strange_arguments(expression: Any, tools: list[Tool]) -> Iterator[str]:
+    """Behind `has`, it is enough that one of the tools takes the parameter."""
+    for name in expression.uses.get("args", set()) - {""}:
+        taken = {tool.name: tool.parameters.names for tool in tools}
+        lacking = {tool: ns for tool, ns in taken.items() if ns is not None and name not in ns}
+        if len(lacking) == len(tools) or f"has(args.{name})" not in expression.text:
+            for tool, names in lacking.items():
+                yield f"reads args.{name}, which {tool} does not take.{did_you_mean(name, names)}"
 
 
 def _patterns(entry: Rule | Limit) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from airlock.doors.raw import any_arguments
 from airlock.guard import Airlock
 
 VERSION = 1  # of the schema file
+GUARD_NAME = r"([\w.]+|.+\.py):(\w+)"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class StandIns:
             return cls()
         if isinstance(source, Airlock):
             return cls.of_guard(source)
-        if found := re.fullmatch(r"([\w.]+|.+\.py):(\w+)", os.fspath(source)):
+        if found := re.fullmatch(GUARD_NAME, os.fspath(source)):
             return cls.of_guard(_import_guard(found[1], found[2], folder))
         return cls.of_listing(_read_listing(Path(folder, source)))
 

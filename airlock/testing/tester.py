@@ -127,8 +127,6 @@ class PolicyTester:
         """The session has read this result, whether or not the policy would allow the call."""
         pipeline, call = self._begin(name, {}, caller)
         call.ran, call.result = True, result
-        if pipeline.flow:
-            pipeline.flow.starting(call)
         pipeline.settle(call)
 
     def finish(self) -> None:
@@ -181,9 +179,8 @@ class PolicyTester:
 
 class _Erasable(MemoryStore):
     def erase(self) -> None:
-        secret = self.secret
         MemoryStore.__init__(self)
-        self.secret = secret
+        self.secret = os.urandom(32)  # or flow control would know a session again, as a lost one
 
 
 class _Witness:
