@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from airlock.masking import labels
 from airlock.masking.kinds import SECRET, Rule, Span, lazy, words
 from airlock.masking.view import MASKED, QUOTES, UNSPACED
@@ -39,19 +41,20 @@ def _prefixes(listed: str) -> str:
 _FORMAT = lazy(
     "(?a)" + "|".join(f"(?:{_prefixes(start)})({rest})" for start, rest in _FORMATS.items())
 )
-_GENERATED = lazy(r"[a-z][A-Z][a-z]?[A-Z]|\d[A-Za-z]+\d|[A-Za-z]\d+[A-Za-z]|\d{6}|[A-Z0-9]{12}")
-_UNBROKEN = lazy(r"[A-Za-z0-9]{16}|\d{6}|[a-z]\d+[A-Za-z]+\d|[0-9a-f]{12}")
+_GENERATED = lazy(
+    r"[a-z][A-Z][a-z]?[A-Z]|\d[A-Za-z]+\d|[A-Za-z]\d+[A-Za-z]{2}|\d{6}|[A-Za-z\d]{24}"
+)
+_BEGINS_NAMES = lazy(r"(?:[a-z]{2,3}|secret|napi|rubygems|tvly|tskey|pplx)[-_]|hv|sl\.|ATBB|LTAI")
 
 
 def _provider_token(text: str, start: int, _: int) -> Span | None:
     start += 3 * (text[start] == "%")
     if not (match := _FORMAT.match(text, start)):
-        return None
-    # Some prefixes also begin ordinary names, whose words are short.
-    rest = match[match.lastindex or 0]
-    if not (_UNBROKEN.search(rest) or _GENERATED.search(rest)):
-        return start, match.end(), ""
-    return start, start + len(match[0].rstrip(".") if text[start] != "e" else match[0]), SECRET
+        run = _REST.match(text, start)
+        return (start, run.end(), "") if run and len(run[0]) > 256 else None
+    token, rest = match[0].rstrip("."), match[match.lastindex or 0]
+    is_name = _BEGINS_NAMES.fullmatch(match[0].removesuffix(rest)) and not _GENERATED.search(rest)
+    return start, start + len(token), "" if is_name else SECRET
 
 
 # Formats that have no prefix, or that follow fixed text. The group, if any, is the secret.
@@ -67,18 +70,19 @@ _SHAPES = (
     r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{30,})",
     r"(?i:identified (?:with \w+ )?by) '([^'\"\n]+)'",
     r"\bcurl\b[^\n]{0,200}? (?:-u|--user) ?['\x01]?[\w.@-]+:([^\s'\"\x01]+)",
-    r"\bmysql(?:dump|admin)? [^\n]{0,200}?-p'?([^\s'\"\x01-][^\s'\"\x01]{3,})",
+    r"\bmysql(?:dump|admin)? (?:[^\n]{0,200}? )?-p'?([^\s'\"\x01-][^\s'\"\x01]{3,})",
 )
 _SHAPE_TRIGGERS = (
     r"\d:AA[\w-]{8}|\b[MNO][\w-]{23,25}\.[\w-]{6}\.|[0-9a-f]{4}-us\d|\dQ~|\.atlasv1\.|"
     r"\$(?:2[abxy]|argon2[id]+|[156y]|apr1)\$|hooks\.slack\.com/|/api/webhooks/|"
-    r"(?i:identified (?:with|by)) | (?:-u|--user) ?['\x01]?[\w.@-]+:|\bmysql(?:dump|admin)? -"
+    r"(?i:identified (?:with|by)) |"
+    r"\bcurl (?:[^\n]*? )??(?:-u|--user) ?['\x01]?[\w.@-]+:|\bmysql[a-z]* (?:[^\n]*? )??-p\S"
 )
 _SHAPE = lazy("(?a)" + "|".join(_SHAPES))
 
 
 def _shaped_token(text: str, start: int, end: int) -> Span | None:
-    for match in _SHAPE.finditer(text, max(0, start - 210), end + 300):
+    for match in _SHAPE.finditer(text, max(0, start - 40), min(end, start + 200) + 200):
         if match.start() <= start < match.end():
             group = match.lastindex or 0
             return None if _is_blank(match[group]) else (*match.span(group), SECRET)
@@ -107,7 +111,7 @@ def _url_password(text: str, start: int, _: int) -> Span | None:
     if not (match := _URL_PASSWORD.match(text, start)):
         return None
     group = match.lastindex or 0
-    if _is_blank(match[group]) or (group == 2 and not _GENERATED.search(match[2])):
+    if _is_blank(match[group]) or (group == 2 and not _MIXED.match(match[2])):
         return None
     return (*match.span(group), SECRET)
 
@@ -115,15 +119,17 @@ def _url_password(text: str, start: int, _: int) -> Span | None:
 _SCHEME = r"(?i:bearer|basic|token|bot|apikey|api-key|key|ssws|ntlm|negotiate|oauth|digest)"
 _HEADER = lazy(rf"[{QUOTES}\]]{{0,2}} ?[:=,] ?[{QUOTES}]?(?:({_SCHEME}) +)?([\w.~+/=:|-]{{4,}})")
 _BEARER = lazy(r" +([\w.~+/=|-]{12,})")
-_COOKIES = lazy(rf"[{QUOTES}]? ?: ?[{QUOTES}]?([\w.-]+=[^\n\r{QUOTES}]{{6,}})")
+_COOKIES = lazy(rf"[{QUOTES}]? ?: ?[{QUOTES}]?([\w.-]+=[^\n\r{QUOTES}]{{6,}}+)")
 _COOKIE_SETTINGS = lazy(r"(?i);\s*(?:path|domain|expires|max-age|secure|httponly|samesite)\b")
 
 
 def _header(text: str, start: int, end: int) -> Span | None:
     name = text[start].lower()
     if name == "c":
-        if not (match := _COOKIES.match(text, start + len("cookie"))) or MASKED in match[1]:
+        if not (match := _COOKIES.match(text, start + len("cookie"))):
             return None
+        if MASKED in match[1]:
+            return start, match.end(), ""
         value = _COOKIE_SETTINGS.split(match[1], 1)[0].rstrip()
         return match.start(1), match.start(1) + len(value), SECRET
     if name == "b":
@@ -161,7 +167,10 @@ _WORDY = lazy(
     r"[\W_]*(?:(?:[A-Z]?[a-z]{2,15}+|[A-Z]{2,15}+|[a-zA-Z]\b)\d{0,3}+(?:[\W_]++|\Z|(?=[A-Z][a-z])))+"
 )
 _MIXED = lazy(r"(?=.*[^\W\d_]).*[\d!@#$%^&*]")
-_ADDRESS = lazy(r"0x[0-9a-fA-F]{40}|\w+://.*|arn:.*|[~.]{0,2}/[\w.-]+/[a-z.].*|\d{4}-\d\d-\d\d.*")
+_ADDRESS = lazy(r"0x[0-9a-fA-F]{1,40}|\w+://.*|arn:.*|[~.]{0,2}/[\w.-]+/[a-z.].*|\d{4}-\d\d-\d\d.*")
+
+
+_SHORTEST: dict[str | None, int] = {labels.TOKEN: 6, labels.KEY: 16}
 
 
 def _is_blank(value: str) -> bool:
@@ -177,14 +186,14 @@ def _looks_made(value: str, shortest: int) -> bool:
         return True
     if _WORDY.fullmatch(value):
         return shortest < 16 and sum(map(str.isdigit, value)) >= 3
-    return bool(_MIXED.match(value)) or (len(value) >= 16 and value.isascii())
+    return bool(_MIXED.match(value)) or (len(value) >= 12 and value.isascii())
 
 
 def is_secret(label: str | None, value: str) -> bool:
     """Whether `value`, which is known to be data, is a secret under a key with this label."""
     if label == labels.PASSWORD:
         return not _is_blank(value)
-    return label in (labels.TOKEN, labels.KEY) and _looks_made(value, 6 if label == "token" else 16)
+    return label in _SHORTEST and _looks_made(value, _SHORTEST[label])
 
 
 _Q = f"[{QUOTES}]"
@@ -198,67 +207,71 @@ _BARE = rf"[^\s{QUOTES}{UNSPACED}]"
 _VALUE = lazy(
     rf"(?:: ?(?:str|string|String) ?(?==))?(?:(?P<sign>{_ASSIGNS})|{_SAYS})(?P<gap>[ \t]{{0,24}})"
     rf"(?:(?P<list>\[\s{{0,40}})?[bru]?(?P<quote>{_Q})(?P<quoted>(?:(?!(?P=quote))[^\n])*+)"
-    rf"(?P<closed>(?P=quote))?|(?P<bare>{_BARE}(?:{_BARE}|'(?=\w))*+))"
+    rf"(?P<closed>(?P=quote))?|(?P<bare>{_BARE}{{1,256}}+(?:'\b{_BARE}{{1,64}}+)?))"
 )
 _NEXT_ITEM = lazy(rf",\s{{0,40}}({_Q})(?P<quoted>[^\n{QUOTES}]*+)\1")
-_BARE_END = lazy(r"[&;,](?=[\w .-]+[=:])|</|[,;.)\]}]*\Z")
+_BARE_END = lazy(r"[&;,](?=[\w.-]{1,40}[=:])|</|\)\]\(|[,;.)\]}]{1,8}\Z")
 _PHRASE = lazy(r"(?: [a-z0-9]{1,20}){1,7}(?= ?(?:[\n\r\"]|\Z))")
 _LINE_END = lazy(r"[ \t]{0,8}(?:[\n\r#]|\Z)")
 _ENDS_A_STRING = lazy(r"[\s,:;)}\]+%.]")
 
 
-def _keyed(text: str, start: int, end: int) -> Span | list[Span] | None:
-    if not (word := _KEY_WORD.match(text, start)):
+_KEY_WORD = lazy(rf"{_KEY}(?={_ASSIGNS}|{_SAYS})")
+_ELEMENT = lazy(r"([^\s<>]{1,200}+)</")
+_DOTTED = lazy(r"[a-z]+(?:\.[A-Za-z_]+)+(?:[@/].*)?")
+_REST = lazy(r"[\w.~+/=%-]+")
+_BRACKETS = lazy(r"[()\[\]{}]")
+
+
+def _keyed(text: str, start: int, _: int) -> Span | list[Span] | None:
+    if not (word := _KEY_WORD.match(text, start + 2 * (text[start] == "-"))):
         return None
     before = text[max(0, word.end() - 80) : word.end()][::-1]
-    name = _KEY_BACKWARDS.match(before)
-    key = name[0][::-1] if name else ""
-    label = labels.label(key)
-    if key == "key" and before[3:4] in ("?", "&"):
-        label = labels.KEY
-    if label not in (labels.PASSWORD, labels.TOKEN, labels.KEY):
+    key = name[0][::-1] if (name := _KEY_BACKWARDS.match(before)) else ""
+    before = before[len(key) : len(key) + 1]
+    label = labels.KEY if key == "key" and before in ("?", "&") else labels.label(key)
+    if label not in labels.SECRETS or not (match := _VALUE.match(text, word.end())):
         return None
-    if not (match := _VALUE.match(text, word.end())):
+    if match["sign"] == ">":
+        element = _ELEMENT.match(text, match.start() + 1) if before in ("<", ":") else None
+        return (*element.span(1), SECRET) if element and is_secret(label, element[1]) else None
+    if before == match["sign"] == ":" and not match["gap"]:  # a part of an ARN or a Redis key
         return None
-    sign = match["sign"] or ""
-    if sign == ">" and before[len(key) : len(key) + 1] not in ("<", ":"):
-        return None
-    if match["quote"]:
-        value = match["quoted"]
-        key_is_quoted = sign[:1] == match["quote"]
-        if not key_is_quoted and _ENDS_A_STRING.match(value):  # as in input("Password: ")
-            return None
-        is_name = _NAMES_A_SECRET.fullmatch(value) and labels.label(value) and value != "secret"
-        if not sign or not match["closed"] or (is_name and key.isupper()):
-            label = labels.TOKEN if not match[0].startswith(" ") or not match["closed"] else label
-        found = [match]
-        while match["list"] and (item := _NEXT_ITEM.match(text, found[-1].end())):
-            found.append(item)
-        return [(*m.span("quoted"), SECRET) for m in found if is_secret(label, m["quoted"])]
-    start, value = match.start("bare"), match["bare"]
-    if len(value) > 200 and not _ADDRESS.fullmatch(value) and "&" not in value:
-        return start, start + len(value.rstrip(",;")), SECRET
-    value = _BARE_END.split(value[:4096], 1)[0]
+    return _quoted(match, key, label) if match["quote"] else _bare(match, key, label, before)
+
+
+def _quoted(match: re.Match[str], key: str, label: str | None) -> list[Span]:
+    value, sign = match["quoted"], match["sign"] or ""
+    if sign[:1] != match["quote"] and _ENDS_A_STRING.match(value):  # as in input("Password: ")
+        return []
+    if not sign and match[0][0] != " ":  # two arguments of a call, or two items of a list
+        label = labels.TOKEN if key.isupper() else labels.KEY
+    elif not match["closed"] or (key.isupper() and key.lower() in value.lower()):
+        label = labels.TOKEN
+    items = [match]
+    while match["list"] and (item := _NEXT_ITEM.match(match.string, items[-1].end())):
+        items.append(item)
+    return [(*item.span("quoted"), SECRET) for item in items if is_secret(label, item["quoted"])]
+
+
+def _bare(match: re.Match[str], key: str, label: str | None, before: str) -> Span | None:
+    start, sign = match.start("bare"), (match["sign"] or "") + match["gap"]
+    value = _BARE_END.split(match["bare"], 1)[0]
     end = start + len(value)
-    if (
-        _is_blank(value)
-        or value[0] == "="
-        or (_CODE.fullmatch(value) and not _is_env(key, match[0]))
-    ):
-        if not _looks_made(value, 20) or "(" in value or "[" in value:
+    in_env_file = key.isupper() and sign == "=" and value[:1] not in "/("
+    if in_env_file and key.endswith("_TOKEN"):
+        label = labels.PASSWORD
+    if _is_blank(value) or value[0] == "=":
+        return None
+    if label != labels.PASSWORD or len(value) > 200 or (_CODE.fullmatch(value) and not in_env_file):
+        shortest = 20 if label == labels.PASSWORD else _SHORTEST[label] if match["sign"] else 12
+        if _BRACKETS.search(value) or _DOTTED.fullmatch(value) or not _looks_made(value, shortest):
             return None
-    if label != labels.PASSWORD or not (sign or key.startswith("--")):
-        chosen = label == labels.PASSWORD and len(value) > 5 and _MIXED.match(value)
-        found = chosen or (is_secret(label, value) if sign else _looks_made(value, 16))
-        return (start, end, SECRET) if found else None
-    return _bare_password(text, start, end, key, sign + match["gap"], before[len(key) :])
-
-
-_KEY_WORD = lazy(rf"{_KEY}(?={_ASSIGNS}|{_SAYS})")
-
-
-def _is_env(key: str, assignment: str) -> bool:
-    return key.isupper() and assignment[0] == "=" and assignment[1] not in " /("
+        rest = _REST.match(match.string, end) if len(value) > 200 else None
+        return start, rest.end() if rest else end, SECRET
+    if match["sign"] or key.startswith("--"):
+        return _bare_password(match.string, start, end, key, sign, before)
+    return (start, end, SECRET) if len(value) > 5 and _MIXED.match(value) else None
 
 
 def _bare_password(
@@ -298,7 +311,7 @@ RULES = (
     Rule(
         (SECRET,),
         rf"{_KEY}(?:{_ASSIGNS}|(?:{_SAYS})(?:{_Q}|[A-Za-z_-]*[\d!@#$%^&*]))|"
-        r"(?i:password|secret|token|key) [A-Za-z]{16}|(?:password|passwd) [a-z]",
+        r"(?i:password|secret|token|key) [A-Za-z]{16}|--password \w",
         _keyed,
     ),
 )

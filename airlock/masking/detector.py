@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from fnmatch import translate
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from airlock.core.errors import SetupError
 from airlock.masking import addresses, credentials, digits
@@ -15,17 +15,26 @@ from airlock.masking.labels import REACH
 from airlock.masking.view import ENCODED, UNSPACED, View
 
 _RULES = (*credentials.RULES, *addresses.RULES, *digits.RULES)
-_NEARBY = 4 * REACH  # in bytes
 
 # The end of a text that more text could make into a finding, or could change the judgement of.
 _TOKEN = rf'[^\s"\x01{UNSPACED}]'
-_UNFINISHED = (
+_ENDINGS = (
     f"{_TOKEN}+",
     r"[(+]*(?:\+ ?|\d[\d ().+/-]*)",
     r"[(+ ]*\d[\d ().+/-]{5,}\d[^\n]{0,22}",
     r"\b[A-Za-z]{2}\d\d[ A-Za-z0-9-]{0,48}",
     *credentials.UNFINISHED,
 )
+_UNFINISHED = rf"{_TOKEN}*(?:{'|'.join(_ENDINGS)})\z"
+
+
+class Reading(NamedTuple):
+    """A text made ready for the rules, with those that it triggers."""
+
+    text: str
+    data: bytes
+    rules: tuple[Rule | None, ...]
+    view: View | None
 
 
 @lru_cache(maxsize=256)
@@ -48,9 +57,10 @@ def _hits(rule: Rule, data: bytes, one_line: bool) -> Iterator[tuple[int, int]]:
         return
     # Each search skips to the other's hit, so neither many cues nor many numbers cost much.
     near, position = _compiled(rule.near), 0
-    while cue := near.search(data, max(0, position - _NEARBY)):
+    reach = REACH if data.isascii() else 3 * REACH
+    while cue := near.search(data, max(0, position - reach)):
         for hit in trigger.finditer(data, max(position, cue.start() - REACH)):
-            if hit.start() > cue.end() + _NEARBY:
+            if hit.start() > cue.end() + reach:
                 position = hit.start()
                 break
             yield hit.span()
@@ -139,18 +149,18 @@ class Detector:
     def excepts(self, value: str) -> bool:
         return self._excepted is not None and self._excepted(value) is not None
 
-    def find(self, text: str) -> list[Span]:
-        """What the rules find, in no order and perhaps overlapping."""
-        rules = self.suspicions(text)
-        if not rules or rules[0]:
-            return self._apply(rules, text) if rules else []
-        view = View(text)
-        fired = self._triggers(view.text.encode("utf-8", "replace"))
-        found = self._apply(self._plan(*fired or ()), view.text)
-        return [(view.span(start)[0], view.span(end - 1)[1], kind) for start, end, kind in found]
-
-    def _apply(self, rules: Sequence[Rule | None], text: str) -> list[Span]:
+    def read(self, text: str) -> Reading:
         data = text.encode("utf-8", "replace")
+        rules = self._plan(*self._triggers(data) or ())
+        if not rules or rules[0]:
+            return Reading(text, data, rules, None)
+        view = View(text)
+        data = view.text.encode("utf-8", "replace")
+        return Reading(view.text, data, self._plan(*self._triggers(data) or ()), view)
+
+    def find(self, reading: Reading) -> list[Span]:
+        """What the rules find, in no order and perhaps overlapping."""
+        text, data, rules, view = reading
         found = []
         for rule in filter(None, rules):
             hits = _hits(rule, data, rule in self._custom)
@@ -166,26 +176,17 @@ class Detector:
         if self.entities:
             found += self.entities.find(text)
         if self._excepted:
-            return [span for span in found if not self._excepted(text[span[0] : span[1]])]
-        return found
+            found = [span for span in found if not self._excepted(text[span[0] : span[1]])]
+        return [(view.span(a)[0], view.span(b - 1)[1], k) for a, b, k in found] if view else found
 
-    def unfinished(self, text: str) -> int:
-        """Where the end of `text` starts that cannot be judged until more has come."""
-        if not self._rules and not self.entities:
-            return len(text)
+    def unfinished(self, reading: Reading) -> int:
+        """Where the end of the text starts that cannot be judged until more has come."""
+        text, data, _, view = reading
+        start = len(text)
+        if self.kinds and (tail := _compiled(_UNFINISHED).search(data)):
+            start -= len(tail.group().decode())
         if self._custom or self.entities:
-            line = text.rfind("\n") + 1
-            return min(line, self._unfinished(text))
-        return self._unfinished(text)
-
-    def _unfinished(self, text: str) -> int:
-        view = View(text) if None in self.suspicions(text) else None
-        shown = view.text if view else text
-        data = shown.encode("utf-8", "replace")
-        tail = _compiled(rf"{_TOKEN}*(?:{'|'.join(_UNFINISHED)})\z").search(data)
-        if not tail:
-            return len(text)
-        start = len(shown) - len(tail.group().decode())
+            start = min(start, text.rfind("\n") + 1)
         return view.span(start)[0] if view else start
 
 

@@ -106,7 +106,7 @@ _NATIONAL_SHAPES = (
     r"0[1-9]\d{0,3}(?:[ /-]| / )(?:\d{2,4}(?:[ -]\d{2,4}){1,3}|\d{6,8})",  # a trunk prefix
     r"1[3-9]\d[ -]\d{4}[ -]\d{4}",  # Chinese mobiles
 )
-_NATIONAL = lazy(rf"{_OPENS}(?P<number>{'|'.join(_NATIONAL_SHAPES)}){_EXTENSION}{_CLOSES}")
+_NATIONAL = lazy(rf"{_OPENS}(?P<number>{'|'.join(_NATIONAL_SHAPES)}){_EXTENSION}{_CLOSES}(?!:\w)")
 _NORTH_AMERICAN = lazy(r"(?:1|001)?[2-9]\d{9}")
 _AMONG_NUMBERS = lazy(r" +\d{1,5}(?![\w./:-])")
 
@@ -133,9 +133,8 @@ def _lengths(prefix: str) -> frozenset[int]:
 def _is_possible(digits: str) -> bool:
     for size in (1, 2, 3):
         if len(digits) >= 8 and digits[0] != "0" and (lengths := _lengths(digits[:size])):
-            return len(digits) - size - (digits[size] == "0") in lengths or (
-                len(digits) - size in lengths
-            )
+            rest = digits[size:]  # people write the trunk prefix too: +44 (0)20 ...
+            return len(rest) in lengths or len(rest.removeprefix("0")) in lengths
     return False
 
 
@@ -162,6 +161,8 @@ def _international(text: str, start: int, _: int) -> Span | None:
             return None
         end = start + len(number)
     groups = len(_GROUPS.findall(number))
+    if groups == 2 and number.find(".") > 4:  # a decimal, whereas WHOIS writes +1.4155550134
+        return None
     signed = groups <= 2 and ("." in number or (groups == 1 and len(digits) < 11))
     if _DATE.match(number.lstrip("+ ")) or ((signed or dialled) and not _is_assigned(digits)):
         return None
@@ -204,7 +205,12 @@ _NUMBER = lazy(
     r"(?:(?:[ ./-]| ?\(\d{1,5}\) ?| [/-] )\d{1,12}+){0,7})"
     rf"{_EXTENSION}{_CLOSES}"
 )
-_QUANTITY = lazy(r"\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}|\d{1,3}(?:[ .]\d{3})*[ .]000|\d+ [/-] \d+")
+_QUANTITY = lazy(
+    r"0\..*|[\d.]+ [/-] [\d.]+|\d+\.\d+(?:-[\d.]+)?|"  # decimals, ratios and ranges
+    r"\d{1,3}(?:\.\d{1,3}){3}|\d{1,3}(?:[ .]\d{3})*[ .]000"  # IP addresses and round thousands
+)
+# Under a key that says "phone", these need none of the judgement below.
+PLAIN_PHONE = lazy(r"(?a)\+\d{1,3}(?:[ -]?\d){7,12}|(?:\(\d{3}\) ?|\d{3}[ .-]?)\d{3}[ .-]?\d{4}")
 _TIMESTAMP = lazy(r"1[2-9]\d{8}(?:\d{3})?|(?:19|20)\d\d[01]\d[0-3]\d(?:\d{6})?")
 _UNIT = lazy(r" ?(?i:bytes|[kmg]i?b|[mnµ]s|sec|seconds|times|rows|items|users|usd|eur|[€$£])\b")
 _LABEL_AFTER = lazy(r"(?: \(?|-|\()(?i:office|fax|mobile|cell|phone|home|work)\b(?! ?[:=\w])")
@@ -214,6 +220,8 @@ def _cued(text: str, start: int, _: int) -> Span | None:
     if not (match := _NUMBER.match(text, start)):
         return None
     number, end = match["number"], match.end()
+    if _DATE.match(number):
+        return None
     label, distance = cue(text, start)
     if label == labels.CARD:
         while len(digits := _digits(number)) >= 12:
@@ -238,7 +246,7 @@ def _cued(text: str, start: int, _: int) -> Span | None:
 
 def _is_phone(number: str, label: str | None, distance: int) -> bool:
     size = len(_digits(number))
-    if not 7 <= size <= 15 or _DATE.match(number):
+    if not 7 <= size <= 15:
         return False
     if label == labels.PHONE and distance == 0:
         return True
@@ -249,10 +257,13 @@ def _is_phone(number: str, label: str | None, distance: int) -> bool:
 
 
 def _any_of(cues: list[str]) -> str:
+    """For RE2: these words, also as the last part of a name."""
     short = [word for word in cues if len(word) <= 4 and word.isascii()]
-    initial = "|".join(f"{word[0].upper()}(?i:{word[1:]})" for word in short)
+    capital = "|".join(f"{word[0].upper()}(?i:{word[1:]})" for word in short)
     rest = "|".join(word for word in cues if word not in short)
-    return rf"(?:\b|[_\d])(?:{'|'.join(short)})|{initial}|(?i:social.?security|{rest})"
+    unspaced = "|".join(word for word in cues if word[0] >= UNSPACED[0])
+    whole = rf"(?:\b|_)(?:{'|'.join(short)})|{capital}|(?i:social.?security|{rest})"
+    return f"(?:{whole})(?:[^a-z]|$)|{unspaced}"
 
 
 RULES = (

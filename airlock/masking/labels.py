@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from typing import Any
 
 from airlock.masking.kinds import lazy, words
 from airlock.masking.view import MASKED, UNSPACED
@@ -11,6 +11,7 @@ from airlock.masking.view import MASKED, UNSPACED
 PASSWORD = "password"  # any value is a secret
 TOKEN = "token"  # a value that looks generated is a secret
 KEY = "signature"  # only a long generated value is
+SECRETS = frozenset({PASSWORD, TOKEN, KEY})
 AUTHORIZATION, COOKIE = "authorization", "cookie"
 PHONE, CARD, SSN = "phone", "card", "ssn"
 PLACE = "office"  # heads a phone number in a signature, and much else elsewhere
@@ -77,12 +78,24 @@ _PARTS = lazy(r"[A-Z]+(?![^\W\d_A-Z])|[A-Z]?[^\W\d_A-Z]+")
 _LONGEST_KEY = 80
 
 
-def label(key: str) -> str | None:
-    """What stands under `key`, in any naming style."""
-    return _label(key[-_LONGEST_KEY:])
+class _Labels(dict[Any, str | None]):
+    """A cache that is read at the speed of a dict."""
+
+    def __missing__(self, key: object) -> str | None:
+        name = key.decode("latin-1") if isinstance(key, bytes) else key
+        if not isinstance(name, str):
+            return FILLER
+        found = _label(name[-_LONGEST_KEY:])
+        if len(name) <= _LONGEST_KEY:
+            if len(self) > 10_000:
+                self.clear()
+            self[key] = found
+        return found
 
 
-@lru_cache(maxsize=4096)
+label = _Labels().__getitem__  # what stands under a key, in any naming style
+
+
 def _label(key: str) -> str | None:
     parts = [part.lower() for part in _PARTS.findall(key)]
     if not parts:
@@ -126,7 +139,8 @@ def _secret_label(parts: list[str], upper: bool) -> str | None:
     if last == "token" and (owner, upper) == ("client", False):  # AWS's idempotency token
         return None
     if last in ("key", "keys", "token") and owner in _GRANTS_ACCESS:
-        return PASSWORD if owner in ("api", "access", "secret", "private", "auth") else TOKEN
+        is_certain = last == "token" or owner in ("api", "access", "secret", "private", "auth")
+        return PASSWORD if is_certain else TOKEN
     if last in ("key", "pat"):
         return KEY if upper and rest else None
     if last in ("sig", "signature"):
@@ -162,7 +176,7 @@ def cue(text: str, start: int) -> tuple[str | None, int]:
             if MASKED in gap or (distance and not crossed):
                 break
             crossed = True
-        found = _label(word)
+        found = label(word)
         if word.lower() == "security" and "laicos" in before[position : position + 8].lower():
             found = SSN
         if found and found != FILLER:

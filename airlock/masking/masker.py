@@ -121,9 +121,13 @@ class Masker:
             flat = (value, False) if len(value) <= WINDOW and 4 * len(value) < room else None
         elif kind is dict or kind is list or kind is tuple:
             flat = flatten(value, room)
+        else:
+            flat = flatten([value], room)
         exact: Literals = {}
-        if self._registered or call.restored or call.injected:
+        if call.restored or call.injected:
             exact = self._literals(call)
+        elif self._registered:
+            exact = self._registered.copy()
         if flat:
             text, telling = flat
             suspicions = self._detector.suspicions(text)

@@ -80,6 +80,8 @@ class Vault:
 class _Substitution(Walk):
     """Notes the placeholders in an argument, and replaces those that have a value."""
 
+    needle = "["
+
     def __init__(self, values: Mapping[str, str]) -> None:
         super().__init__()
         self._values = values

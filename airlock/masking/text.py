@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from airlock.masking import literals
-from airlock.masking.detector import Detector, merged
+from airlock.masking.detector import Detector, Reading, merged
 from airlock.masking.kinds import SECRET, Span, lazy
 from airlock.masking.literals import Literals
 from airlock.masking.placeholders import CAPACITY, Session, Vault, hasher
@@ -51,7 +51,7 @@ class Redaction:
         """`text` itself if it holds nothing. `before` is read with it, as its label."""
         scanner = Scanner(self.detector, self.exact, before)
         if len(text) <= WINDOW:
-            return self.apply(text, scanner.last(text), scanner)
+            return self.apply(text, scanner.feed(text, last=True)[1], scanner)
         parts: list[str] = []
         done = offset = 0
         for piece, spans in scanner.read(text):
@@ -104,19 +104,17 @@ class Scanner:
             window = text[start : start + WINDOW]
             yield self.feed(window, last=start + WINDOW >= len(text))
 
-    def last(self, text: str) -> list[Span]:
-        return self.feed(text, last=True)[1]
-
     def feed(self, text: str, last: bool = False) -> tuple[str, list[Span]]:
         self._held.append(text)
         self._size += len(text)
         if self._size < self._next_look and not last:
             return "", []
         start, text = len(self._before), "".join([self._before, *self._held])
-        end = len(text) if last else self._finished(text)
+        reading = self._detector.read(text)
+        end = len(text) if last else self._finished(text, reading)
         spans = []
         if end > start:
-            found = self._detector.find(text)
+            found = self._detector.find(reading)
             if self._exact:
                 found += literals.find(self._exact, text)
             for first, after, kind in merged(found):
@@ -128,7 +126,7 @@ class Scanner:
                     end = max(end, after)
         end = max(start, end)
         piece = text[start:end]
-        if piece:
+        if piece and (spans or not last):
             self.json.advance(self._before, piece)
         if not last:
             self._before, self._held = text[max(0, end - _CONTEXT) : end], [text[end:]]
@@ -137,8 +135,8 @@ class Scanner:
             self._next_look = self._size * 5 // 4 if self._size > _CONTEXT else 0
         return piece, spans
 
-    def _finished(self, text: str) -> int:
-        end = min(self._detector.unfinished(text), literals.unfinished(self._exact, text))
+    def _finished(self, text: str, reading: Reading) -> int:
+        end = min(self._detector.unfinished(reading), literals.unfinished(self._exact, text))
         return end if len(text) - end < _MOST_HELD else len(text) - _LONGEST_FINDING
 
 

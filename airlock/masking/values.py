@@ -15,17 +15,26 @@ from airlock.core.errors import ToolError
 from airlock.masking import labels
 from airlock.masking.addresses import EMAIL_RULE, PLAIN_EMAIL
 from airlock.masking.credentials import is_secret
-from airlock.masking.kinds import EMAIL, SECRET, Rule
+from airlock.masking.digits import PLAIN_PHONE
+from airlock.masking.kinds import EMAIL, PHONE, SECRET, Rule
 from airlock.masking.text import WINDOW, Redaction
 from airlock.masking.view import View
-from airlock.masking.walk import DATA, SCALARS, TooLarge, Walk, assign, attributes, is_pair
+from airlock.masking.walk import (
+    DATA,
+    SCALARS,
+    TooLarge,
+    Walk,
+    assign,
+    attributes,
+    is_pair,
+    is_record,
+)
 
-_SECRET_LABELS = frozenset({labels.PASSWORD, labels.TOKEN, labels.KEY})
 _NUMBER_LABELS = frozenset({labels.PHONE, labels.CARD, labels.SSN})
 # Under these a value may be masked that would pass on its own.
-_TELLING = _SECRET_LABELS | _NUMBER_LABELS | {labels.AUTHORIZATION, labels.COOKIE}
-_TELLING_FOR_TEXT = _TELLING | {labels.PLACE}
-_READ_WITH_VALUE = _TELLING_FOR_TEXT - _SECRET_LABELS | {labels.ID, labels.THING}
+_TELLING = labels.SECRETS | _NUMBER_LABELS | {labels.AUTHORIZATION, labels.COOKIE, labels.PLACE}
+_READ_WITH_VALUE = _TELLING - labels.SECRETS | {labels.ID, labels.THING}
+_TEXT = frozenset({str})
 _MOST_ITEMS = 200_000
 _MOST_CHARACTERS = 2 << 20
 _silent_keys: set[object] = set()
@@ -44,7 +53,7 @@ def flatten(value: Any, room: int) -> tuple[str, bool] | None:
             return None
         if type(node) is dict:
             if not _silent_keys.issuperset(node):
-                if not all(type(key) is str for key in node):
+                if not _TEXT.issuperset(map(type, node)):
                     return None
                 telling = telling or _any_tells(node)
             texts += node
@@ -52,13 +61,17 @@ def flatten(value: Any, room: int) -> tuple[str, bool] | None:
         elif type(node) is tuple and is_pair(node):
             telling = True
         for item in node:
-            kind = type(item)
+            kind: Any = type(item)
             if kind is str:
                 texts.append(item)
             elif kind not in SCALARS:
                 if kind is dict or kind is list or kind is tuple:
                     nodes.append(item)
-                elif not is_inert(kind):
+                elif _is_plain_record(kind):
+                    nodes.append(item.__dict__)
+                    if hasattr(kind, "__pydantic_fields__"):
+                        nodes += item.__pydantic_extra__ or (), item.__pydantic_private__ or ()
+                elif not _is_inert(kind):
                     return None
     size = sum(map(len, texts))
     if size > _MOST_CHARACTERS or 4 * (size + count) > room:
@@ -70,7 +83,7 @@ def _any_tells(keys: Iterable[str]) -> bool:
     if len(_silent_keys) > 10_000:
         _silent_keys.clear()
     for key in keys:
-        if key in ("value", "Value") or labels.label(key) in _TELLING_FOR_TEXT:
+        if key in ("value", "Value") or labels.label(key) in _TELLING:
             return True
         if len(key) <= 64 and "@" not in key:
             _silent_keys.add(key)
@@ -78,11 +91,18 @@ def _any_tells(keys: Iterable[str]) -> bool:
 
 
 @lru_cache(maxsize=256)
-def is_inert(kind: Any) -> bool:
+def _is_inert(kind: Any) -> bool:
     """Whether values of this type never show text that came from elsewhere."""
     is_code = issubclass(kind, type | ModuleType | FunctionType | MethodType)
     hides_itself = hasattr(kind, "get_secret_value")
     return is_code or hides_itself or kind.__module__ in ("datetime", "uuid", "decimal")
+
+
+@lru_cache(maxsize=256)
+def _is_plain_record(kind: Any) -> bool:
+    slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+    has_slots = any(not name.startswith("__") for name in slots) or not kind.__dictoffset__
+    return is_record(kind) and not has_slots and not issubclass(kind, (*DATA, BaseException))
 
 
 def _said(show: Callable[[Any], str], value: object) -> str:
@@ -107,35 +127,28 @@ class Masking(Walk):
         self._detector = redaction.detector
         self._errors: dict[int, tuple[BaseException, BaseException]] = {}
         self._in_object = 0
-        self._only_emails = suspicions in ((), (EMAIL_RULE,)) and not redaction.exact
-        self._plain_emails = self._only_emails and bool(suspicions)
+        if suspicions in ((), (EMAIL_RULE,)) and not redaction.exact:
+            self.needle = "@"
 
     def too_deep(self) -> Exception:
         return TooLarge("is nested too deeply")
 
     def text(self, text: str, label: str | None) -> str:
         redaction, detector = self._redaction, self._detector
-        if label not in _TELLING_FOR_TEXT:
-            if self._only_emails:
-                if "@" not in text:
-                    return text
-                if self._plain_emails and PLAIN_EMAIL.fullmatch(text):
-                    return text if detector.excepts(text) else redaction.placeholder(EMAIL, text)
-            elif len(text) <= WINDOW and not redaction.exact and not detector.suspicions(text):
-                return text
-        elif label in _SECRET_LABELS and self._is_secret(label, text):
+        if label in labels.SECRETS and self._is_secret(label, text):
             return redaction.placeholder(*redaction.exact.get(text, (SECRET, text)))
+        if not redaction.exact:
+            kind, plain = (PHONE, PLAIN_PHONE) if label == labels.PHONE else (EMAIL, PLAIN_EMAIL)
+            if plain.fullmatch(text) and kind in detector.kinds and not detector.excepts(text):
+                return redaction.placeholder(kind, text)
+            if label not in _TELLING and len(text) <= WINDOW and not detector.suspicions(text):
+                return text
         return redaction.mask(text, f"{label}: " if label in _READ_WITH_VALUE else "")
 
     def _is_secret(self, label: str | None, text: str) -> bool:
         detector = self._detector
         shown = View(text).text if "[" in text and len(text) < 60 else text
         return SECRET in detector.kinds and is_secret(label, shown) and not detector.excepts(text)
-
-    def renames(self, keys: Iterable[Any]) -> dict[Any, Any]:
-        if self._only_emails and "@" not in "".join(keys):
-            return {}
-        return super().renames(keys)
 
     def number(self, number: Any, label: str) -> Any:
         if label not in _NUMBER_LABELS and label != labels.PASSWORD:
@@ -154,8 +167,9 @@ class Masking(Walk):
                 if label and (masked := self.number(value, label)) is not value:
                     return self.replaced(masked)
             return value
-        if is_inert(type(value)):
-            return value if label not in _SECRET_LABELS else self._by_text(value, label, str)
+        kind: Any = type(value)
+        if _is_inert(kind):
+            return value if label not in labels.SECRETS else self._by_text(value, label, str)
         if isinstance(value, BaseException):
             return self._error(value)
         if isinstance(value, Iterator | AsyncIterator):

@@ -24,10 +24,21 @@ _DASHES = "\u2010\u2011\u2012\u2013\u2212"
 _SPACES = "\u00a0\u2007\u2009\u202f"
 _DIGITS = "\u0660-\u0669\u06f0-\u06f9\u0966-\u096f\uff10-\uff19"
 _WIDE_SIGNS = "\uff08\uff09\uff0b\uff0d\uff0e\uff1a\uff20"
-_UNUSUAL = f"[{_INVISIBLE}{_DASHES}{_SPACES}{_DIGITS}{_WIDE_SIGNS}]"
-_OTHERS = rf"%40|%2[Bb]|&#64;|(?:\x1b|\\u001b|\\x1b)\[[0-9;]{{0,16}}m|{PLACEHOLDER}|{_UNUSUAL}"
-ENCODED = rf'\\[nrtbf/"ux]|{_OTHERS}'  # for RE2: whether a text differs from its view
-_PIECES = lazy(rf'({_OTHERS}|\\\\{{0,7}}+(?:[nrtbf/"]|u[0-9a-fA-F]{{4}}|x[0-9a-fA-F]{{2}})?)')
+_UNUSUAL = f"{_INVISIBLE}{_DASHES}{_SPACES}{_DIGITS}{_WIDE_SIGNS}"
+_COLOUR = r"\[[0-9;]{0,16}m"
+# By first character, which lets `re` skip ahead several times as fast as plain alternatives.
+_AFTER = {
+    r"\\": rf'(?:u001b|x1b){_COLOUR}|\\{{0,7}}+(?:[nrtbf/"]|u[0-9a-fA-F]{{4}}|x[0-9a-fA-F]{{2}})?',
+    "%": "40|2[Bb]",
+    "&": "#64;",
+    r"\x1b": _COLOUR,
+    r"\[": PLACEHOLDER.removeprefix(r"\["),
+    _UNUSUAL: "",
+}
+_RESTS = "|".join(f"(?<=[{first}])(?:{rest})" for first, rest in _AFTER.items())
+_PIECES = lazy(f"([{''.join(_AFTER)}](?:{_RESTS}))")
+# For RE2: whether a text may differ from its view.
+ENCODED = rf'\\[nrtbf/"ux]|%40|%2[Bb]|&#64;|\x1b\[|{PLACEHOLDER}|[{_UNUSUAL}]'
 
 # An escaped line break ends a bare value but not a quoted one, as a carriage return does.
 _ESCAPES = {"n": "\r", "r": "\r", "t": "\t", "b": " ", "f": " ", "/": "/"}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections import deque
-from collections.abc import Iterable, Mapping, MappingView, Sequence
+from collections.abc import Collection, Mapping, MappingView, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from types import MappingProxyType, MemberDescriptorType
-from typing import Any
+from typing import Any, cast
 
 from airlock.core.errors import Refusal
 from airlock.masking import labels
@@ -37,10 +37,10 @@ def _slots(kind: Any) -> tuple[str, ...]:
 
 def attributes(value: object) -> dict[str, Any]:
     """What an object holds, read without running its code."""
-    found = {}
+    found, kind = {}, cast(Any, type(value))
     with suppress(AttributeError):
         found.update(object.__getattribute__(value, "__dict__"))
-    for name in _slots(type(value)):
+    for name in _slots(kind):
         with suppress(AttributeError):
             found[name] = object.__getattribute__(value, name)
     return found
@@ -48,14 +48,13 @@ def attributes(value: object) -> dict[str, Any]:
 
 def assign(value: object, changes: Mapping[str, Any]) -> None:
     for name, item in changes.items():
-        if name in _slots(type(value)):
+        if name in _slots(cast(Any, type(value))):
             object.__setattr__(value, name, item)
         else:
             vars(value)[name] = item
 
 
-def is_record(value: object) -> bool:
-    kind = type(value)
+def is_record(kind: type) -> bool:
     return dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__")
 
 
@@ -71,10 +70,13 @@ def _inherited(outer: str | None, key: object) -> str | None:
 class Walk:
     """One pass over one value. Subclasses say what becomes of text, numbers and other objects."""
 
+    needle = ""  # text without this, and without a label, is known to stay as it is
+
     def __init__(self, room: float = float("inf")) -> None:
         self.room = room  # in bytes, roughly as JSON would count them
         self._changed = False
         self._open: dict[int, Any] = {}  # what is being walked -> its copy, once it has one
+        self._kept_keys: set[str] = set()
         self.met_cycle = False
         self._in_cycles: dict[tuple[int, str | None], tuple[Any, Any]] = {}
 
@@ -120,7 +122,7 @@ class Walk:
             items = list(value)  # type: ignore[call-overload]
             result = self.visit(items, label)
             return value if result is items else result
-        elif is_record(value) and not isinstance(value, BaseException):
+        elif is_record(kind) and not isinstance(value, BaseException):
             return self.fields(value, label)
         else:
             return self.other(value, label)
@@ -171,21 +173,28 @@ class Walk:
         """The values of `mapping` that change, each judged with its key."""
         self.room -= 4 * len(mapping)
         changes = {}
-        visit, label_of = self.visit, labels.label
+        visit, label_of, needle = self.visit, labels.label, self.needle
         for key, item in mapping.items():
-            name = key.decode("latin-1") if type(key) is bytes else key
-            label = label_of(name) if isinstance(name, str) else labels.FILLER
+            label, kind = label_of(key), type(item)
+            if not (label or outer) and (needle not in item if kind is str else kind in SCALARS):
+                continue
             if label == labels.FILLER:
                 names = (mapping.get(name) for name in _NAMES if key in ("value", "Value"))
                 label = next((label_of(n) for n in names if type(n) is str), None)
             if outer and label in (None, labels.PLACE):
                 label = _inherited(outer, key) or label
-            if (label or type(item) not in SCALARS) and (new := visit(item, label)) is not item:
+            if (new := visit(item, label)) is not item:
                 changes[key] = new
         return changes
 
-    def renames(self, keys: Iterable[Any]) -> dict[Any, Any]:
-        return {key: new for key in keys if (new := self.visit(key, None)) is not key}
+    def renames(self, keys: Collection[Any]) -> dict[Any, Any]:
+        if self._kept_keys.issuperset(keys):
+            self.room -= 4 * len(keys)
+            return {}
+        renames = {key: new for key in keys if (new := self.visit(key, None)) is not key}
+        if not renames and len(self._kept_keys) + len(keys) < 1000:  # rows repeat their keys
+            self._kept_keys.update(key for key in keys if type(key) is str and len(key) < 40)
+        return renames
 
     def _mapping(self, value: Any, label: str | None) -> Any:
         items = value if type(value) is dict else dict(value.items())
@@ -219,7 +228,7 @@ class Walk:
         if not label and is_pair(value):
             items = [
                 self.visit(value[0], None),
-                self.visit(value[1], labels.label(_as_text(value[0]))),
+                self.visit(value[1], labels.label(value[0])),
             ]
         else:
             items = [self.visit(item, label) for item in value]
@@ -241,17 +250,15 @@ class Walk:
         # A private attribute that is not data is machinery: a connection, a lock, an ORM's state.
         held = attributes(value)
         shown = {
-            n: v for n, v in held.items() if n[:1] != "_" or isinstance(v, DATA) or is_record(v)
+            n: v
+            for n, v in held.items()
+            if n[:1] != "_" or isinstance(v, DATA) or is_record(type(v))
         }
         if not (changes := self.changes(shown, label)):
             return value
         clone = self._copy(value)
         assign(clone, changes)
         return clone
-
-
-def _as_text(name: str | bytes) -> str:
-    return name if isinstance(name, str) else name.decode("latin-1")
 
 
 def is_pair(value: Sequence[Any]) -> bool:

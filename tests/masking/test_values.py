@@ -194,7 +194,7 @@ def test_cutting_comes_after_masking():
 
 
 def test_the_result_is_withheld_if_masking_fails(monkeypatch):
-    def fail(self, text):
+    def fail(self, reading):
         raise RuntimeError("broken")
 
     tool = Airlock()(lambda: f"To {ADA}")
