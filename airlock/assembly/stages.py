@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from airlock.arguments import intake
 from airlock.assembly.runner import runner, sandbox_refusal
@@ -16,6 +17,7 @@ from airlock.core.context import AirlockContext
 from airlock.core.errors import Refusal, SetupError
 from airlock.core.spelling import did_you_mean
 from airlock.core.tool import Tool
+from airlock.limits.breaker import CircuitBreaker, CircuitState
 from airlock.limits.cost import price
 from airlock.limits.counters import counter
 from airlock.limits.grants import check_grants, outside_grant
@@ -27,6 +29,9 @@ from airlock.policy.decide import Rules
 from airlock.policy.model import SecurityPolicy
 from airlock.policy.rules import Globs, Limit
 from airlock.policy.shadow import in_shadow
+
+if TYPE_CHECKING:
+    from airlock.audit import Auditor
 
 
 class Assembly:
@@ -140,6 +145,8 @@ class Assembly:
     def _after(self) -> Iterator[Step]:
         if tracker := self.services.cost_tracker:
             yield tracker.warn
+        if self.breaker and (auditor := self.services.auditor):
+            yield partial(_record_changes, self.breaker, auditor, [CircuitState.CLOSED])
         if self.flow:
             yield self.flow.record
 
@@ -202,6 +209,18 @@ class Assembly:
 
 def _inject(call: Call) -> None:
     call.injected = {name: supply(call.context) for name, supply in call.tool.inject.items()}
+
+
+def _record_changes(
+    breaker: CircuitBreaker, auditor: Auditor, last: list[CircuitState], call: Call
+) -> None:
+    """A breaker lives in one process, so the trail is how an operator sees it."""
+    state = breaker.state
+    if state is not last[0] or (state is CircuitState.OPEN and call.ran):
+        last[0] = state
+        auditor.event(
+            "breaker", call.context, tool=call.tool.name, state=state, timeout=breaker.timeout
+        )
 
 
 def _stamp(policy_version: str, masker: Masker, call: Call) -> None:

@@ -12,6 +12,13 @@ user = click.option("--user", help="The caller's user id.")
 workspace = click.option("--workspace", help="The caller's workspace id.")
 store = click.option("--store", help="Where state is kept: sqlite:///path or redis://host.")
 audit = click.option("--audit", type=click.Path(dir_okay=False), help="The audit trail's file.")
+trails = click.argument(
+    "trails",
+    metavar="AUDIT...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, dir_okay=False),
+)
 
 
 def existing_store(url: str) -> Store:

@@ -1,6 +1,7 @@
 """The circuit breaker, retries and time-outs."""
 
 import asyncio
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -110,6 +111,16 @@ def test_a_preset_gives_each_tool_its_own_breaker():
     one, other = guard(work), guard.tool("other")(work)
     trip(one, 3)
     assert (one().code, other()) == ("circuit_open", "done")
+
+
+def test_the_trail_shows_the_breakers_changes(tmp_path):
+    trail = tmp_path / "audit.jsonl"
+    tool = Airlock(circuit_breaker=CircuitBreaker(2, 2, timeout=0.2), audit=trail)(work)
+    trip(tool, 2)
+    time.sleep(0.21)
+    assert [tool() for _ in range(3)] == ["done"] * 3
+    records = map(json.loads, trail.read_text().splitlines())
+    assert [r["state"] for r in records if "state" in r] == ["open", "half_open", "closed"]
 
 
 def status_errors(status):
