@@ -47,7 +47,8 @@ class Values:
             return
         self._count += 1
         kind: type = float if type(value) is int else type(value)
-        if kind is str and (masked or "\0" in value or _STANDS_FOR_ANOTHER_TYPE.match(value)):
+        misleading = kind is str and (masked or _STANDS_FOR_ANOTHER_TYPE.match(value))
+        if misleading or (kind is not float and "\\x00" in repr(value)):  # CEL cannot read a NUL
             self._kinds.add(None)
             return
         self._kinds.add(kind)
