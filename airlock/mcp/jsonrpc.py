@@ -1,0 +1,160 @@
+"""JSON-RPC messages, and their framing as lines. Nothing here knows of MCP or does I/O."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+from airlock.core.config import MIB
+
+Message = dict[str, Any]
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+
+LARGEST_MESSAGE = 64 * MIB
+_END = 256  # bytes kept from each end of a message that cannot be read, to find its id
+
+_MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
+_ID = rb'"id"\s*:\s*(-?\d{1,20}|"[ !#-\[\]-~]*")\s*'
+_SHORT_MEMBER = rb'"\w+"\s*:\s*"[^"\\]*"\s*'
+_ID_FIRST = re.compile(rb"\s*\{\s*(?:%s,\s*)*%s," % (_SHORT_MEMBER, _ID))
+_ID_LAST = re.compile(rb"[,{]\s*%s(?:,\s*%s)*\}\s*\Z" % (_ID, _SHORT_MEMBER))
+
+_to_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Fault(Exception):
+    """An error that is to be answered. `id` is set where the message was too broken to handle."""
+
+    def __init__(self, code: int, message: str, data: Any = None, id: Any = None) -> None:
+        super().__init__(message)
+        self.id = id
+        self.error = {"code": code, "message": message} | ({} if data is None else {"data": data})
+
+    def response(self, id: Any = None) -> Message:
+        return {"jsonrpc": "2.0", "id": self.id if id is None else id, "error": self.error}
+
+
+def request(method: str, params: Message | None = None) -> Message:
+    """A notification, or a request that has yet to get its id."""
+    return {"jsonrpc": "2.0", "method": method} | ({} if params is None else {"params": params})
+
+
+def success(result: Any, id: Any = None) -> Message:
+    return {"jsonrpc": "2.0", "id": id, "result": result}
+
+
+def member(value: Any, *path: str) -> Message:
+    """The object at `path`, or an empty one where the sender put none or something else."""
+    for key in path:
+        value = value.get(key) if type(value) is dict else None
+    return value if type(value) is dict else {}
+
+
+def is_id(value: object) -> bool:
+    return type(value) in (str, int)
+
+
+def encode(message: Message | list[Message]) -> bytes:
+    """One line of ASCII, so that no reader can split it elsewhere."""
+    return _to_text(message).encode() + b"\n"
+
+
+def decode(data: bytes) -> Any:
+    """The JSON value in `data`, or the `Fault` that stands for it."""
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return Fault(PARSE_ERROR, "The message is not valid JSON.", id=_find_id(data))
+
+
+def too_large(ends: bytes = b"") -> Fault:
+    error = f"The message is larger than {LARGEST_MESSAGE // MIB} MiB."
+    return Fault(INVALID_REQUEST, error, id=_find_id(ends))
+
+
+def check(value: Any) -> Message:
+    """`value`, if it is one well-formed message."""
+    if type(value) is Fault:
+        raise value
+    if type(value) is not dict:
+        raise Fault(INVALID_REQUEST, "A message must be a JSON object.")
+    id = value.get("id")
+    if value.get("jsonrpc") != "2.0":
+        flaw = 'A message must have "jsonrpc": "2.0".'
+    elif has_lookalike(value, _MEMBERS):
+        flaw = "A member's name differs from one of JSON-RPC's only in letter case."
+    elif "method" not in value:
+        if ("result" in value) != ("error" in value) and (id is None or is_id(id)):
+            return value
+        flaw = "A message must have a method, a result or an error."
+    elif type(value["method"]) is not str:
+        flaw = "The method must be text."
+    elif "id" in value and not is_id(id):
+        flaw = "The id must be text or a whole number."
+    elif type(value.get("params")) not in (dict, type(None)):
+        flaw = "The params must be an object."
+    else:
+        return value
+    raise Fault(INVALID_REQUEST, flaw, id=id if is_id(id) else None)
+
+
+def has_lookalike(value: Message, names: Collection[str]) -> bool:
+    """Whether a parser that ignores case, as Go's does, would read a member that we did not."""
+    return any(key not in names and key.casefold() in names for key in value)
+
+
+def _find_id(data: bytes) -> Any:
+    found = _ID_FIRST.match(data[:_END]) or _ID_LAST.search(data[-_END:])
+    return found and (found[1][1:-1].decode() if found[1].startswith(b'"') else int(found[1]))
+
+
+class Lines:
+    """Cuts a stream into lines. One that is too long is dropped as it comes, leaving a `Fault`."""
+
+    def __init__(self, deliver: Callable[[bytes | Fault], None]) -> None:
+        self._deliver = deliver
+        self._held = bytearray()
+        self._overflowed = False
+
+    def feed(self, data: bytes) -> None:
+        *ended, rest = data.split(b"\n")
+        for line in ended:
+            if self._held or len(line) > LARGEST_MESSAGE:
+                self._hold(line)
+                self.flush()
+            else:
+                self._deliver(line)
+        if rest:
+            self._hold(rest)
+
+    def flush(self) -> None:
+        """End the line that has begun, as the end of the stream does."""
+        line, overflowed = bytes(self._held), self._overflowed
+        self._held, self._overflowed = bytearray(), False
+        if line:
+            self._deliver(too_large(line) if overflowed else line)
+
+    def _hold(self, data: bytes) -> None:
+        self._held += data
+        if self._overflowed or len(self._held) > LARGEST_MESSAGE:
+            self._overflowed = True
+            del self._held[_END:-_END]
+
+
+def reader(receive: Callable[[Any], None]) -> Lines:
+    """Gives `receive` each line's JSON value or `Fault`, for `check`. Blank lines are skipped."""
+
+    def deliver(line: bytes | Fault) -> None:
+        if isinstance(line, Fault):
+            receive(line)
+        elif line and not line.isspace():
+            receive(decode(line))
+
+    return Lines(deliver)
