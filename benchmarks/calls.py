@@ -8,11 +8,7 @@ import asyncio
 import importlib
 import json
 import logging
-import os
-import resource
-import subprocess
 import sys
-import tempfile
 from decimal import Decimal
 
 from benchmarks import harness
@@ -120,16 +116,7 @@ def our_own(api):
 def first_call(python, package):
     """CPU milliseconds of a process that imports, decorates and calls."""
     program = FIRST_CALL.format(package=package, config=NO_AUDIT[package])
-
-    def children():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as nowhere:
-
-        def start():
-            subprocess.run([python, "-c", program], cwd=folder, stdout=nowhere, check=True)
-
-        return microseconds(start, clock=children) / 1000
+    return harness.process_milliseconds(python, "-c", program)
 
 
 def rows():

@@ -4,10 +4,13 @@ Peers live in environments of their own, so each side of a comparison runs in a 
 """
 
 import json
+import resource
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -64,6 +67,15 @@ def microseconds(action, seconds=0.3, rounds=7, clock=time.process_time):
     while timed(count) < seconds / rounds:
         count *= 2
     return min(timed(count) for _ in range(rounds)) / count * 1e6
+
+
+def process_milliseconds(*command):
+    """The CPU time of a command, run in an empty folder with no input."""
+    nowhere = dict.fromkeys(("stdin", "stdout"), subprocess.DEVNULL)
+    with tempfile.TemporaryDirectory() as folder:
+        run = partial(subprocess.run, command, cwd=folder, check=True, **nowhere)
+        spent = partial(resource.getrusage, resource.RUSAGE_CHILDREN)
+        return microseconds(run, clock=lambda: sum(spent()[:2])) / 1000
 
 
 def _figure(value):
