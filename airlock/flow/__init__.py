@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from io import IOBase
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from airlock.core.call import Call, Question
 from airlock.core.context import AirlockContext
@@ -15,7 +16,7 @@ from airlock.core.ports import Now, Store
 from airlock.flow import echo, values
 from airlock.flow.judge import Judge, Objection, Vouchers
 from airlock.flow.results import Parts, text_of
-from airlock.flow.session import Rank, Session, Support
+from airlock.flow.session import CAPACITY, Rank, Session, Support
 from airlock.flow.targets import Targets
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Flow:
         self._listed = frozenset(map(values.normal, policy.trusted))
         self._store, self._now = store, now
         self._targets: Targets | None = None
+        self._passed_to: WeakKeyDictionary[Call, list[str]] = WeakKeyDictionary()
 
     def trust(self, context: AirlockContext, text: str) -> None:
         """Record text that the user or the host wrote."""
@@ -59,7 +61,7 @@ class Flow:
         if not targets.concern(call):
             return
         session = Session(self._store, self._now, call.context)
-        if not (session.state.untrusted or session.state.lost or session.state.private):
+        if not (session.state.tainted or session.state.private):
             return
         objections = Judge(call, targets, Vouchers(session, self._listed)).objections()
         if not (objections := objections[:_MOST_OBJECTIONS]):
@@ -71,22 +73,10 @@ class Flow:
         call.questions += (Question("flow", reason, hint=_HINT, origins=origins),)
 
     def starting(self, call: Call) -> None:
-        """Note what the call writes, before any result can hold it."""
-        if self._targets_of(call).reads or not (session := self._open(call.context)):
-            return
-        texts = set(echo.readings(self._passed(call)))
-        vouchers = Vouchers(session, self._listed)
-        wholes = {values.normal(text): text for text in texts}
-        known = vouchers.of_normal(wholes)
-        novel = "\n".join(t for whole, t in wholes.items() if not known.get(whole, Support()).rank)
-        written = values.in_prose(novel)
-        known |= vouchers.of_normal(written)
-        unvouched = {value for value in written if not known.get(value, Support()).rank}
-        words = " ".join(value for value in unvouched if " " not in value)
-        session.add_written(
-            {*map(echo.outline, unvouched), *echo.pieces(words)} - {b""},
-            [echo.outline(value) for value, support in known.items() if support.rank is Rank.NAME],
-        )
+        """Note what the call passes in and writes, before any result can hold it."""
+        passed = self._passed(call)
+        if passed and not self._targets_of(call).reads and (session := self._open(call.context)):
+            _note_written(passed, Vouchers(session, self._listed))
 
     def record(self, call: Call) -> None:
         """Label the call's outcome, before it leaves."""
@@ -115,6 +105,9 @@ class Flow:
         trusted = set().union(
             *map(values.in_field, parts.fields), *map(values.in_prose, parts.prose)
         )
+        if private:  # so that a passage is known inside a longer text
+            for text in parts.fields | parts.prose:
+                trusted.update(values.runs(text.split()[: CAPACITY["results"]], values.WINDOW))
         names = {values.normal(name) for name in parts.names if len(name) <= values.LONGEST}
         for found, rank in ((trusted, Rank.TRUSTED), (names, Rank.NAME)):
             if found:
@@ -122,7 +115,11 @@ class Flow:
                 session.add_result_values(echo.without_echoes(found, self._passed(call)), support)
 
     def _passed(self, call: Call) -> list[str]:
-        return [text for texts in self._targets_of(call).values(call).values() for text in texts]
+        """Kept from the first time of asking, since a tool may change its arguments."""
+        if (passed := self._passed_to.get(call)) is None:
+            chosen = self._targets_of(call).values(call).values()
+            passed = self._passed_to[call] = [text for texts in chosen for text in texts]
+        return passed
 
     def _open(self, context: AirlockContext) -> Session | None:
         """None without a session id, as in shadow mode; `check` is what objects to that."""
@@ -172,6 +169,22 @@ class StreamLabels:
         if self._held and self._call.error is None and self._size <= _HELD_BACK:
             self._flow.label(self._call, "".join(self._held))
         self._held = []
+
+
+def _note_written(passed: list[str], vouchers: Vouchers) -> None:
+    """What comes back later may rank no higher than it does now."""
+    wholes = {text: values.normal(text) for text in echo.readings(passed)}
+    known = vouchers.of_normal(set(wholes.values()))
+    novel = (text for text, whole in wholes.items() if not known.get(whole, Support()).rank)
+    written = values.in_prose("\n".join(novel))
+    if len(written) <= CAPACITY["state"]:  # more will overflow the session in any case
+        known |= vouchers.of_normal(written)
+    unvouched = {value for value in written if not known.get(value, Support()).rank}
+    words = " ".join(value for value in unvouched if " " not in value)
+    vouchers.session.add_written(
+        {*map(echo.outline, unvouched), *echo.pieces(words)} - {b""},
+        [echo.outline(value) for value, support in known.items() if support.rank is Rank.NAME],
+    )
 
 
 def _relay(items: Iterator[Any], labels: StreamLabels) -> Iterator[Any]:

@@ -40,7 +40,7 @@ def readings(texts: Iterable[str]) -> Iterator[str]:
         yield text
         if (decoded := normalize("NFKC", unescape(unquote(text)))) != text:
             yield decoded
-        for word in _ENCODED.findall(text):
+        for word in set(_ENCODED.findall(text)):
             for decode in _DECODERS:
                 with suppress(ValueError):
                     if (decoded := decode(word).decode()).isprintable():

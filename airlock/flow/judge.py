@@ -38,7 +38,7 @@ class Vouchers:
 
     def of(self, text: str) -> Support:
         """For the whole of an argument."""
-        parts = [values.normal(part) for part in values.addresses(text)]
+        parts = values.parts(text)
         found = self.of_normal(parts)
         weakest = min((found.get(part, Support()) for part in parts), key=_rank)
         return Support(Rank.USER) if weakest.rank < Rank.USER and self._quotes(text) else weakest
@@ -69,30 +69,26 @@ class Judge:
 
     def objections(self) -> list[Objection]:
         """At most one for each parameter."""
-        if not (self._state.untrusted or self._state.lost):
+        if not self._state.tainted:
             return list(self._leaks())
         found = list(self._unvouched())
         if not found and (self._state.private or self._state.lost):
             found = list(self._possible_leaks())
-        return list({objection.parameter: objection for objection in reversed(found)}.values())[
-            ::-1
-        ]
+        firsts: dict[str | None, Objection] = {}
+        for objection in found:
+            firsts.setdefault(objection.parameter, objection)
+        return list(firsts.values())
 
     def _unvouched(self) -> Iterator[Objection]:
         for name, texts in self._aimed.items():
             needed = Rank.USER if name in self._targets.for_user else self._needed
             yield from self._first_below(needed, name, texts)
         for name, texts in self._given.items():
-            links = (
-                link for text in texts for link in values.links(text) if self._is_in(name, link)
-            )
+            # A link that is itself a target has been judged as one.
+            links = [link for link in _links(texts) if link not in self._aimed.get(name, ())]
             yield from self._first_below(self._needed, name, links, "holds a link that ")
         if not (self._aimed or self._targets.reads):
             yield from self._aimless()
-
-    def _is_in(self, name: str, link: str) -> bool:
-        """False for a link that is itself a target, and has been judged as one."""
-        return link not in self._aimed.get(name, ())
 
     def _first_below(
         self, needed: Rank, name: str, texts: Iterable[str], subject: str = ""
@@ -169,11 +165,10 @@ class Judge:
         """With no untrusted content about, private data is looked for as it is."""
         unnamed = self._unnamed()
         for name, texts in self._given.items():
-            links = (link for text in texts for link in values.links(text))
-            strange = any(self._vouchers.of(link).rank < Rank.USER for link in links)
+            strange = any(self._vouchers.of(link).rank < Rank.USER for link in _links(texts))
             if others := [other for other in unnamed if other != name] or [name] * strange:
                 text = "\n".join(texts)
-                carried = values.in_prose(text) | values.words(re.sub("[/?&=#]", " ", text))
+                carried = values.in_request(text) | values.words(re.sub("[/?&=#]", " ", text))
                 if any(found.private for found in self._vouchers.of_normal(carried).values()):
                     yield self._leak(others[0], "carries")
                     return
@@ -196,7 +191,11 @@ class Judge:
     def _since(self) -> str:
         if source := self._state.untrusted:
             return f"after untrusted content from {source}"
-        return "in a session whose history was lost"
+        return "in a session whose history was lost or grew too long"
+
+
+def _links(texts: list[str]) -> list[str]:
+    return values.links(" ".join(texts))
 
 
 def _rank(support: Support) -> Rank:

@@ -20,7 +20,8 @@ def text_of(value: object) -> str:
     """A scalar as text; 20, 20.0 and Decimal("20.00") read alike."""
     if isinstance(value, float | Decimal):
         digits = str(value)
-        return digits.rstrip("0").rstrip(".") if "." in digits and digits[-1] == "0" else digits
+        is_fraction = "." in digits and "e" not in digits.lower()
+        return digits.rstrip("0").rstrip(".") if is_fraction else digits
     return str(plain(value, reveal=True))
 
 
@@ -59,6 +60,8 @@ class Parts:
         self.fields: set[str] = set()  # trusted, in a record
         self.names: set[str] = set()
         self.untrusted: set[str] = set()
+        self._loose: set[str] = set()  # untrusted, outside any record
+        self._private = facts.private
         self._doubted = _paths(facts.untrusted_fields or ())
         self._naming = _paths(facts.name_fields or ())
         self._seen: dict[tuple[int, bool], object] = {}
@@ -66,12 +69,13 @@ class Parts:
         trusted = facts.output == "trusted" or (facts.output is None and bool(self._doubted))
         named = () in self._naming
         if isinstance(result, BaseException):
-            result, named = [*map(str, _chain(result))], False
+            result, named = str(result), False
             self._naming, trusted = frozenset(), trusted and not self._doubted
         try:
             self._walk([result], (), trusted, named, True)
         except RecursionError:
             trusted = trusted and not self._doubted
+        self.fields -= self._loose  # MCP repeats a text result in a field
         self.taints = not trusted or bool(self.untrusted)
 
     def _walk(
@@ -112,7 +116,8 @@ class Parts:
                 step = inner, _is_among(inner, self._doubted), _is_among(inner, self._naming)
                 self._steps[path, name] = step
             inner, doubted, naming = step
-            self._text(name, inner, trusted, named)
+            if not (self._private and name.isidentifier()):  # a field's name is no secret
+                self._text(name, inner, trusted, named)
             naming = naming and may_name
             self._walk((item,), inner, trusted and not doubted, naming, may_name and not doubted)
 
@@ -121,6 +126,8 @@ class Parts:
             (self.fields if path else self.prose).add(text)
         elif text:
             self.untrusted.add(text)
+            if not path:
+                self._loose.add(text)
             if named:
                 self.names.add(text)
 
@@ -138,11 +145,3 @@ def _is_scalar(value: object) -> bool:
         or type(value).__module__.partition(".")[0] in ("datetime", "uuid", "pathlib", "ipaddress")
         or hasattr(value, "_value_")
     )
-
-
-def _chain(error: BaseException | None) -> list[BaseException]:
-    errors: list[BaseException] = []
-    while error is not None and error not in errors:
-        errors.append(error)
-        error = error.__cause__ or error.__context__
-    return errors

@@ -8,7 +8,6 @@ process's own memory, then tell that the session is not a new one.
 
 from __future__ import annotations
 
-import threading
 import time
 from collections import OrderedDict
 from collections.abc import Collection, Iterable
@@ -30,7 +29,7 @@ CAPACITY = {"state": 100_000, "user": 100_000, "results": 100_000, "origins": 10
 _ORIGINS_PER_RESULT = 1000
 _WITNESSED = 50_000
 _VERSION = b"1"
-_FLAGS = ("begun", "renewed", "untrusted", "private", "wrote")
+_FLAGS = ("begun", "renewed", "untrusted", "private", "wrote", "overflowed")
 
 # Appended to a value's hash. A late label was given after the agent had written something, so
 # the value may be that writing come back.
@@ -40,7 +39,6 @@ _NOT_IN_WORDS = b"!#$%&*+-./:?@\\^_`~"
 _BETWEEN_WORDS = bytes.maketrans(b"\"'(),;<=>[]{|}", b" " * 14)
 
 _witnessed: WeakKeyDictionary[Store, OrderedDict[int, None]] = WeakKeyDictionary()
-_witnessing = threading.Lock()
 
 
 class Rank(IntEnum):
@@ -64,7 +62,12 @@ class State(NamedTuple):
     renewed: bytes | None
     untrusted: str | None  # the last source of untrusted content
     private: str | None
-    wrote: bool
+    wrote: bool  # or may have
+    overflowed: bool
+
+    @property
+    def tainted(self) -> bool:
+        return bool(self.untrusted) or self.lost or self.overflowed
 
 
 class Session:
@@ -73,6 +76,7 @@ class Session:
         identity = to_bytes(repr(context.session))
         digest = blake2b(identity, key=store.secret, person=b"airlock-flow").digest()
         self._id, self._key = digest[:16].hex(), digest[32:]
+        self._witness = int.from_bytes(digest[:8])
         self.state = self._read_state()
 
     def _read_state(self) -> State:
@@ -80,14 +84,15 @@ class Session:
         new = flags[0] is None and not self._has_existed()
         if flags[0] is None and not new:  # another call may have begun it in between
             flags = self._recall("state", _FLAGS)
-        version, renewed, untrusted, private, wrote = flags
+        version, renewed, untrusted, private, wrote, overflowed = flags
         if version not in (None, _VERSION):
             raise StoreError("A newer version of Airlock wrote this session's flow labels.")
         lost = version is None and not new
-        return State(new, lost, renewed, _text(untrusted), _text(private), wrote is not None)
+        sources = _text(untrusted), _text(private)
+        return State(new, lost, renewed, *sources, bool(wrote) or lost, bool(overflowed))
 
     def _has_existed(self) -> bool:
-        witnessed = int(self._id[:15], 16) in _witnessed.get(self._store, ())
+        witnessed = self._witness in _witnessed.get(self._store, ())
         return witnessed or self._store.get(("flow", self._id), self._now) is not None
 
     def keep_alive(self) -> None:
@@ -101,11 +106,10 @@ class Session:
         if self.state.renewed != minute:
             old = None if self.state.new else self._store.get(("flow", self._id), self._now)
             self._store.reserve([Swap(("flow", self._id), old, _VERSION, REMEMBERED)], self._now)
-        with _witnessing:
-            seen = _witnessed.setdefault(self._store, OrderedDict())
-            seen[int(self._id[:15], 16)] = None
-            if len(seen) > _WITNESSED:
-                seen.popitem(last=False)
+        seen = _witnessed.setdefault(self._store, OrderedDict())
+        seen[self._witness] = None
+        if len(seen) > _WITNESSED:
+            seen.popitem(last=False)
 
     def mark(self, flag: str, source: str) -> None:
         """Note that `source` gave the session "untrusted" or "private" content."""
@@ -113,18 +117,18 @@ class Session:
             self._remember("state", {flag: to_bytes(source)})
 
     def add_user_values(self, values: Collection[str]) -> None:
-        self._add("user", values, "", "the user")
+        self._add("user", values, "", "user")
 
     def add_result_values(self, values: Collection[str], support: Support) -> None:
-        late = (_LATE_NAME, _LATE_TRUSTED) if self.state.wrote else (_NAME, _TRUSTED)
-        label = _PRIVATE if support.private else late[support.rank is Rank.TRUSTED]
+        labels = (_LATE_NAME, _LATE_TRUSTED) if self.state.wrote else (_NAME, _TRUSTED)
+        label = _PRIVATE if support.private else labels[support.rank is Rank.TRUSTED]
         self._add("results", values, label, support.source or "")
 
     def _add(self, bag: str, values: Collection[str], label: str, source: str) -> None:
         kept = list(values)[: CAPACITY[bag] + 1]
         names = self._hashes(map(to_bytes, kept), label)
         if names and self._remember(bag, dict.fromkeys(names, to_bytes(source))):
-            self.mark("untrusted", self.state.untrusted or source)
+            self._remember("state", {"overflowed": b"1"})
 
     def add_written(self, unvouched: Collection[bytes], names: Collection[bytes]) -> None:
         """Note the outlines of what the agent writes. Of `names`, no more may come back."""

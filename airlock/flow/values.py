@@ -6,9 +6,11 @@ in that way: `../notes.txt` is not `notes.txt`. Only ASCII letters fold, so no l
 
 import re
 from collections.abc import Iterator
+from string import digits
 
 WINDOW = 3  # a longer phrase is known by its overlapping runs of this many words
 LONGEST = 2048  # characters in a value that a result can vouch for
+_LONGEST_SPAN = 200  # and in a line or clause of its text
 
 _QUOTES = "'\"`\u2018\u2019\u201c\u201d\xab\xbb"
 _OPENING = _QUOTES + "([{<*"
@@ -25,26 +27,30 @@ _GROUPS = (
 _GROUPED = re.compile(rf"(?<![^\s{_OPENING}])(?:{_GROUPS})(?![\w@/-]|\.\w)")
 _DAY = re.compile(rf"\b{_MONTH} \d\d?\b(?![:.-]\d)|(?<!\S)\d\d? {_MONTH}\b")
 _SEPARATORS = str.maketrans("", "", " -()")
-_SPACED_DIGITS = re.compile(r"\d[ )-]")
+_SPACED_DIGITS = re.compile(r"[0-9][ )-]")
 _IBAN = re.compile(r"[A-Za-z]{2}\d\d[A-Za-z\d]{11,30}")
-_ADDRESS = re.compile(r"(?i:mailto:)?([\w.+'-]+@[\w.-]+)|[\w .'\"-]*<([\w.+'-]+@[\w.-]+)>")
+_MAILBOX = r"[\w.+'-]{1,64}@[\w.-]+"
+_ADDRESS = re.compile(rf"(?i:mailto:)?({_MAILBOX})|\"?([\w .'-]{{0,80}})\"? ?<({_MAILBOX})>")
 _URL = re.compile(
     r"(?i:https?://)?([\w-]+(?:\.[\w-]+)+)(?::(?:80|443)|(:\d+))?([/?#]\S*)?", re.ASCII
 )
 _AMOUNT = re.compile(r"[$\xa3\u20ac]?(\d{1,3}(?:,\d{3})+|\d+)(?:(\.\d*[1-9])0*|\.0+)?\u20ac?")
-_BREAK = re.compile(r'[\s<>"]+|\]\(')
+_SPECIAL = re.compile(r"[\d./\\#@]")
 _JOINT = re.compile(r"[,;|=()]|:(?!\d)|['\u2019]s$")
-_CLAUSE = re.compile(r"[\n\t]|[,;:|] ")
-_QUOTED = re.compile(rf"(?<!\w)[{_QUOTES}]([^{_QUOTES}\n]{{1,200}})[{_QUOTES}](?!\w)")
-_PROPER_NAME = re.compile(r"\b[A-Z][\w'-]*(?: [A-Z][\w'-]*)+(?![\w@]|\.\w)")
+_QUOTED = re.compile(rf"[{_QUOTES}](?<!\w.)([^{_QUOTES}\n]{{1,200}})[{_QUOTES}](?!\w)")
+_PROPER_NAME = re.compile(r"[A-Z](?<!\w.)[\w'-]{0,40}(?: [A-Z][\w'-]{0,40}){1,8}(?![\w@]|\.\w)")
 # A bare name is a link where chat and mail programs would make it one. Endings that are more
 # often a file's (.py, .md, .sh) count only with a path.
 _DOT = "[.\u3002\uff0e\uff61]"
 _LINK = re.compile(
-    rf"://|^(?:mailto|javascript|data|tel|sms|https?):\S|www{_DOT}|\w{_DOT}(?:[^\W\d]{{2,24}}|\d+"
-    rf"\.\d+\.\d+)(?::\d+)?[/?#\\]|^[^@]*\w{_DOT}(?:(?!py|md|sh|js|ts|rs|gz|db|rb|cs|go)[a-z]{{2}}"
-    r"|com|net|org|edu|gov|info|biz|app|dev|xyz|top|site|online|shop|store|club|link|click|live"
-    r"|tech|cloud|page|pro|example|test|xn--[\w-]+)(?::\d+)?(?![\w@-]|\.\w)(?![^@]*@)",
+    rf"://|\b(?:mailto|javascript|data|https?):\S|www{_DOT}"
+    rf"|\w{_DOT}(?:[^\W\d]{{2,24}}|\d{{1,3}}\.\d{{1,3}}\.\d{{1,3}})(?::\d{{1,5}})?[/?#\\]",
+    re.IGNORECASE,
+)
+_BARE_HOST = re.compile(
+    rf"\w{_DOT}(?:(?!py|md|sh|js|ts|rs|gz|db|rb|cs|go)[a-z]{{2}}|com|net|org|edu|gov|info|biz|app"
+    r"|dev|xyz|top|site|online|shop|store|club|link|click|live|tech|cloud|page|pro|example|test"
+    r"|xn--[a-z\d-]{1,59})(?![a-z\d]|\.\w)",
     re.IGNORECASE,
 )
 
@@ -54,16 +60,22 @@ def normal(value: str) -> str:
     if value.isalpha():
         return _fold(value)
     value = " ".join(value.split())
-    if _SPACED_DIGITS.search(value) and _GROUPED.fullmatch(value):
+    if _GROUPED.fullmatch(value):
         value = value.translate(_SEPARATORS)
     if "@" in value and (address := _ADDRESS.fullmatch(value)):
-        return _fold(address[1] or address[2])
+        # A display name is free text, unless it only repeats the address.
+        mailbox = _fold(address[1] or address[3])
+        if all(word in mailbox for word in _fold(address[2] or "").split()):
+            return mailbox
     if " " in value:
-        return " ".join(map(_word, value.rstrip(".!?").split()))
+        value = value.rstrip(".!? ")
+        return " ".join(map(_word, value.split())) if _SPECIAL.search(value) else _fold(value)
     return _word(value)
 
 
 def _word(word: str) -> str:
+    if word.isalpha():
+        return _fold(word)
     if "." in word and (url := _URL.fullmatch(word)):
         return url[1].lower() + (url[2] or "") + (url[3] or "").removesuffix("/")
     if word[:1] in "#@" and word[1:2].isalnum():  # a channel, a handle or a ticket
@@ -93,19 +105,27 @@ def trim(text: str) -> str:
 
 def _joined(text: str) -> str:
     """`text` with numbers that are written in groups closed up."""
-    if not _SPACED_DIGITS.search(text):
+    if not (_has_digit(text) and _SPACED_DIGITS.search(text)):
         return text
     return _GROUPED.sub(lambda number: number[0].translate(_SEPARATORS), text)
 
 
+def _has_digit(text: str) -> bool:
+    return any(map(text.__contains__, digits))  # many times faster than a pattern
+
+
 def _tokens(text: str) -> set[str]:
-    return set(map(trim, set(_BREAK.split(text))))
+    for mark in ("<", ">", '"', "]("):
+        text = text.replace(mark, " ")
+    return {token if token.isalpha() else trim(token) for token in set(text.split())}
 
 
 def words(text: str) -> set[str]:
     """The values in `text` that have no space in them. The 13 of "June 13" is not one."""
-    found = _tokens(_DAY.sub(" ", _joined(text)))
-    for word in [word for word in found if not word.isalpha()]:
+    found = _tokens(text := _joined(text))
+    if any(len(word) <= 2 and word.isdigit() for word in found):
+        found = _tokens(_DAY.sub(" ", text))
+    for word in [word for word in found if not word.isalpha() and len(word) <= LONGEST]:
         if amount := _AMOUNT.fullmatch(word):
             found.add(amount[1].replace(",", "") + (amount[2] or ""))
         elif "/" not in word:
@@ -113,12 +133,18 @@ def words(text: str) -> set[str]:
     return {normal(word) for word in found if 0 < len(word) <= LONGEST}
 
 
+def _whole(text: str) -> set[str]:
+    return {normal(text)} if len(text) <= LONGEST else set()
+
+
 def in_field(text: str) -> set[str]:
     """The values that a record's field supplies: itself, and the addresses and codes in it."""
-    found = {normal(text)} if len(text) <= LONGEST else set()
-    if " " in text or "\n" in text or "," in text:
-        codes = (word for word in _tokens(_joined(text)) if not word.isalpha())
-        found.update(word for word in words(" ".join(codes)) if _is_code(word))
+    found = _whole(text)
+    if text.isalnum():
+        return found
+    if (tokens := _tokens(_joined(text))) != {text} or "," in text:
+        codes = "\n".join(token for token in tokens if not token.isalpha())
+        found.update(filter(_is_code, words(codes)))
     return found
 
 
@@ -128,33 +154,49 @@ def _is_code(word: str) -> bool:
 
 def in_prose(text: str) -> set[str]:
     """The values that running text supplies: its words, lines, clauses, names and quotations."""
-    parts = {text, *text.splitlines(), *_QUOTED.findall(text), *_PROPER_NAME.findall(text)}
-    parts.update(trim(clause.strip().removeprefix("- ")) for clause in _CLAUSE.split(text))
-    return words(text) | {normal(part) for part in parts if len(part) <= LONGEST}
+    spans = {*text.splitlines(), *_QUOTED.findall(text), *_PROPER_NAME.findall(text)}
+    clauses = text
+    for mark in (", ", "; ", ": ", "| ", "\t"):
+        clauses = clauses.replace(mark, "\n")
+    spans.update(trim(clause.strip().removeprefix("- ")) for clause in clauses.splitlines())
+    return (
+        words(text) | {normal(span) for span in spans if len(span) <= _LONGEST_SPAN} | _whole(text)
+    )
 
 
 def in_request(text: str) -> set[str]:
     """The values that the user's text supplies: those of prose, and any run of its words."""
-    found = in_prose(text)
+    found, sequence = in_prose(text), _joined(text).split()
     for size in range(2, WINDOW + 1):
-        found.update(runs(_joined(text).split(), size))
+        found.update(runs(sequence, size))
     return found
 
 
-def runs(parts: list[str], size: int) -> Iterator[str]:
-    for start in range(len(parts) - size + 1):
-        run = " ".join(parts[start : start + size])
+def runs(sequence: list[str], size: int) -> Iterator[str]:
+    for start in range(len(sequence) - size + 1):
+        run = " ".join(sequence[start : start + size])
         if " " in (run := trim(run).strip()):
             yield normal(run)
 
 
-def addresses(value: str) -> list[str]:
-    """Each address of a list such as "a@example.com, b@example.com"; else the value itself."""
-    parts = [part.strip() for part in re.split("[,;]", value)] if "@" in value else []
-    return parts if parts and all(map(_ADDRESS.fullmatch, parts)) else [value]
+def parts(value: str) -> list[str]:
+    """The addresses and names in "a@example.com, Bo <b@example.com>"; else the value itself."""
+    listed = re.split("[,;]", value) if "@" in value else []
+    addresses = [_ADDRESS.fullmatch(address.strip()) for address in listed]
+    if not (addresses and all(addresses)):
+        return [normal(value)]
+    found = []
+    for address in filter(None, addresses):
+        whole = normal(address[0])
+        found += [normal(address[2]), normal(address[3])] if "<" in whole else [whole]
+    return found
 
 
 def links(text: str) -> list[str]:
-    """The links in `text`, each with all that clings to it."""
-    marked = (word for word in _tokens(text) if not word.isalnum())
-    return sorted(word for word in marked if _LINK.search(word[:LONGEST]) or "://" in word)
+    """The links in `text`, each with all that clings to it. An e-mail address is not one."""
+    return sorted(
+        word
+        for word in _tokens(text)
+        if not word.isalnum()
+        and (_LINK.search(word) or _BARE_HOST.search(re.sub(_MAILBOX, " ", word)))
+    )
