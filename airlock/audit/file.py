@@ -15,6 +15,7 @@ import threading
 import time
 import weakref
 from contextlib import suppress
+from typing import BinaryIO
 
 from airlock.audit.chain import (
     HEAD,
@@ -22,13 +23,13 @@ from airlock.audit.chain import (
     PLACE,
     Chain,
     Head,
+    Link,
     TrailError,
     is_unfinished,
     link_of,
     state_path,
 )
-from airlock.audit.reader import Path, lines_backwards
-from airlock.audit.verifier import first_record
+from airlock.audit.reader import Path, lines_backwards, parse
 
 LOCK_WAIT = 2.0
 _STUCK_LOCK_WAIT = 0.005  # once a wait has failed, until one succeeds
@@ -72,7 +73,7 @@ class TrailFile:
         inode, size, seq, prev = _STATE.unpack(self._state)
         try:
             found = os.stat(self._path)
-            expected = found.st_size == size and found.st_ino == inode == self._inode
+            expected = found.st_size == size > 0 and found.st_ino == inode == self._inode
         except FileNotFoundError:
             expected = False
         if not expected:
@@ -82,9 +83,12 @@ class TrailFile:
         if os.write(self._trail, line) < len(line):
             os.ftruncate(self._trail, size)
             raise TrailError(f"There is no room for {self._path} to grow.")
+        self._note(size + len(line), seq + 1, digest)
+
+    def _note(self, size: int, seq: int, digest: bytes) -> None:
         # In this order, so that whoever follows a killed writer sees that the size is wrong.
-        self._state[PLACE.size :] = HEAD.pack(seq + 1, digest)
-        self._state[: PLACE.size] = PLACE.pack(self._inode, size + len(line))
+        self._state[PLACE.size :] = HEAD.pack(seq, digest)
+        self._state[: PLACE.size] = PLACE.pack(self._inode, size)
 
     def _take_lock(self) -> None:
         if self._lock < 0:
@@ -118,27 +122,33 @@ class TrailFile:
         inode, size, seq, digest = _STATE.unpack(self._state)
         if not re.fullmatch(b"[0-9a-f]{64}", digest):  # new, or damaged
             inode, seq, digest = 0, *Head()
-        head = Head(seq, digest)
-        if os.fstat(self._trail).st_size:
-            head = _mend(self._path, size if inode == self._inode else 0, head)
-        if size_now := os.fstat(self._trail).st_size:
-            return size_now, head, b""
-        with suppress(PermissionError):  # the file is another user's
-            os.fchmod(self._trail, 0o600)
-        earlier = self._name_of(inode) if seq else None
-        if earlier:
-            head = _mend(os.path.join(self._folder, earlier), size, head)
-        opening = {"continues": earlier or ("" if seq else None), "key_id": self._chain.key_id}
-        return 0, head, b"," + json.dumps(opening, separators=(",", ":"))[1:-1].encode()
+        with self._reading() as file:
+            head = _mend(file, size if inode == self._inode else 0, Head(seq, digest))
+        opening = b""
+        if not (size_now := os.fstat(self._trail).st_size):
+            with suppress(PermissionError):  # the file is another user's
+                os.fchmod(self._trail, 0o600)
+            earlier, head = self._rotated(inode, size, head)
+            fields = {"continues": earlier if head.seq else None, "key_id": self._chain.key_id}
+            opening = b"," + json.dumps(fields, separators=(",", ":"))[1:-1].encode()
+        self._note(size_now, *head)  # so that the next writer looks in this file if we are killed
+        return size_now, head, opening
 
-    def _name_of(self, inode: int) -> str | None:
-        """The name that rotation gave the file before this one, if it is still beside it."""
+    def _rotated(self, inode: int, size: int, head: Head) -> tuple[str, Head]:
+        """The name and head of the file before this one, if it is still beside it."""
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
                 if entry.inode() == inode != self._inode and entry.is_file():
-                    # The inode of a deleted trail may have gone to any other file.
-                    return entry.name if first_record(entry.path) else None
-        return None
+                    with open(entry.path, "r+b") as file:
+                        # The inode of a deleted trail may have gone to any other file.
+                        file.seek(max(0, size - 2 * len(head.hash)))
+                        if head.hash in file.read(MAX_LINE):
+                            return entry.name, _mend(file, size, head)
+        return "", head
+
+    def _reading(self) -> BinaryIO:
+        """By its descriptor: at any moment the path may come to name another file."""
+        return open(self._trail, "r+b", closefd=False)
 
     def _open_trail(self) -> None:
         self._close_trail()
@@ -146,14 +156,15 @@ class TrailFile:
         found = os.fstat(self._trail)
         if not stat.S_ISREG(found.st_mode):
             raise TrailError(f"{self._path} is not a regular file.")
-        first = first_record(self._path)
+        with self._reading() as file:
+            first = parse(file.readline(MAX_LINE), self._path) or {}
+            if found.st_size and not os.path.exists(self._state_path) and not _last_link(file):
+                raise TrailError(f"{self._path} holds something other than an audit trail.")
         if first.get("key_id", self._chain.key_id) != self._chain.key_id:
             raise TrailError(
                 f"{self._path} was written with {'another' if first['key_id'] else 'no'} "
                 "AIRLOCK_KEY. Use the same key, or move the file aside to start a new one."
             )
-        if not first and not os.path.exists(self._state_path) and _is_foreign(self._path):
-            raise TrailError(f"{self._path} holds something other than an audit trail.")
         self._inode = found.st_ino
 
     def _open_state(self) -> None:
@@ -184,24 +195,22 @@ class TrailFile:
         self._close_trail()
 
 
-def _is_foreign(path: str) -> bool:
-    with open(path, "rb") as file:
-        return any(file.read(1)) and not any(link_of(x.rstrip()) for x in lines_backwards(file))
+def _last_link(file: BinaryIO) -> Link | None:
+    return next(filter(None, (link_of(line.rstrip()) for line in lines_backwards(file))), None)
 
 
-def _mend(path: str, acknowledged: int, known: Head) -> Head:
+def _mend(file: BinaryIO, acknowledged: int, known: Head) -> Head:
     """End the file with a whole line, and return its head.
 
     If it has lost records up to `known`, that stays the head, so that the loss shows.
     """
-    with open(path, "r+b") as file:
-        fragment = next(lines_backwards(file))
-        end = file.seek(0, os.SEEK_END)
-        if fragment and is_unfinished(fragment) and end - len(fragment) >= acknowledged:
-            file.truncate(end - len(fragment))
-        elif fragment:
-            file.write(b"\n")
-        last = next(filter(None, (link_of(x.rstrip()) for x in lines_backwards(file))), None)
+    fragment = next(lines_backwards(file))
+    end = file.seek(0, os.SEEK_END)
+    if fragment and is_unfinished(fragment) and end - len(fragment) >= acknowledged:
+        file.truncate(end - len(fragment))
+    elif fragment:
+        file.write(b"\n")
+    last = _last_link(file)
     return Head(last.seq, last.hash) if last and last.seq >= known.seq else known
 
 

@@ -49,7 +49,7 @@ def verify(*paths: Path, head: str | None = None, progress: Progress | None = No
     `head` is the head of an earlier check: if no record has it, the tail was cut.
     """
     walk = _Walk(head)
-    for path in sorted(paths, key=lambda path: first_record(path).get("seq", 0)):
+    for path in sorted(paths, key=lambda path: _first_record(path).get("seq", 0)):
         walk.file(path, progress)
     if walk.awaited:
         reason = f"no record has the hash {head}: the tail was cut, or the trail rewritten"
@@ -57,7 +57,7 @@ def verify(*paths: Path, head: str | None = None, progress: Progress | None = No
     return walk.result
 
 
-def first_record(path: Path) -> Record:
+def _first_record(path: Path) -> Record:
     """Empty if the first line is no record."""
     for _, line, _ in numbered_lines(path, None):
         record = parse(line, path)
@@ -123,7 +123,7 @@ class _Walk:
             self.awaited = None
 
     def _key_fault(self, path: Path) -> str | None:
-        key_id = first_record(path).get("key_id", self.chain.key_id)
+        key_id = _first_record(path).get("key_id", self.chain.key_id)
         if key_id == self.chain.key_id:
             return None
         if self.chain.key_id is None:
@@ -132,7 +132,7 @@ class _Walk:
         return f"written with {written}, not with this AIRLOCK_KEY, or else rewritten"
 
     def _start_fault(self, path: Path, number: int, link: Link) -> str | None:
-        record = first_record(path)
+        record = _first_record(path)
         if "continues" not in record:
             return f"the head of the file is missing: it starts at record {link.seq}"
         if link.prev.decode() == self.awaited:

@@ -142,6 +142,25 @@ def test_rotation_and_kills_among_busy_writers(trail):
     assert (result.faults, result.notes) == ([], [])
 
 
+@pytest.mark.parametrize("rotations", [0, 1, 2])
+def test_a_writer_that_dies_just_after_its_write(trail, rotations):
+    call, files = guarded(audit=trail), []
+
+    def die_after_writing():
+        write = os.write
+        os.write = lambda *arguments: os._exit(write(*arguments) > 0)
+        call()
+
+    call()
+    for _ in range(rotations):
+        files.append(trail.rename(trail.with_name(f"audit.{len(files)}")))
+        assert finished(fork(die_after_writing)) == 1
+    assert finished(fork(die_after_writing)) == 1
+    files.append(trail.rename(trail.with_name("audit.last")))
+    assert call().ok
+    assert (verify(trail, *files).ok, verify(trail, *files).records) == (True, 5 + rotations)
+
+
 def test_a_write_that_was_cut_short_is_removed(trail):
     lines = write(trail)
     with trail.open("ab") as file:
