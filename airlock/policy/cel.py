@@ -1,7 +1,8 @@
 """The CEL environment: the variables and the functions that conditions can use."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from functools import cache
 from itertools import permutations
 
@@ -12,6 +13,7 @@ _FIELDS = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
 VARIABLES = {"args": _FIELDS, "caller": _FIELDS, "tool": _FIELDS, "now": cel.Type.TIMESTAMP}
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+_ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def _functions() -> Iterator[cel.FunctionDecl]:
@@ -23,6 +25,29 @@ def _functions() -> Iterator[cel.FunctionDecl]:
             for a, b in permutations((cel.Type.INT, cel.Type.DOUBLE))
         ]
         yield cel.FunctionDecl(f"_{sign}_", overloads)
+    # JSON has no times either, so `args.due > now` must work for text.
+    for sign, compare in _ORDER.items():
+        overloads = [
+            cel.Overload(f"{a.name()}{sign}{b.name()}", cel.Type.BOOL, [a, b], impl=_timed(compare))
+            for a, b in permutations((cel.Type.STRING, cel.Type.TIMESTAMP))
+        ]
+        yield cel.FunctionDecl(f"_{sign}_", overloads)
+    shell = cel.Overload("shell", cel.Type.List(_FIELDS), [cel.Type.STRING], impl=_shell)
+    yield cel.FunctionDecl("shell", [shell])
+
+
+def _shell(line: str) -> object:
+    from airlock.policy.shell import commands
+
+    return commands(line)
+
+
+def _timed(compare: Callable[[datetime, datetime], bool]) -> Callable[..., bool]:
+    def to_time(value: str | datetime) -> datetime:
+        time = datetime.fromisoformat(value) if isinstance(value, str) else value
+        return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+    return lambda one, other: compare(to_time(one), to_time(other))
 
 
 @cache
