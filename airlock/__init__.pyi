@@ -24,6 +24,8 @@ from .core.errors import SandboxUnavailable as SandboxUnavailable
 from .core.errors import SetupError as SetupError
 from .core.errors import StoreError as StoreError
 from .core.errors import ToolError as ToolError
+from .core.ports import AuditSink as AuditSink
+from .core.ports import Store as Store
 from .core.response import AirlockResponse as AirlockResponse
 from .core.response import Decision as Decision
 from .guard import Airlock as Airlock
@@ -61,4 +63,5 @@ from .policy.presets import STRICT_CAPABILITY_POLICY as STRICT_CAPABILITY_POLICY
 from .policy.presets import STRICT_POLICY as STRICT_POLICY
 from .sandbox import E2BSandbox as E2BSandbox
 from .sandbox import LocalSandbox as LocalSandbox
+from .stores.memory import MemoryStore as MemoryStore
 from .telemetry import observe as observe

@@ -373,3 +373,10 @@ class TestContext:
         with AirlockContext(agent_id="own"):
             guarded(1)
         assert seen == ["default", "own"]
+
+
+def test_recorded_arguments_are_masked_even_where_results_are_not(tmp_path):
+    config = AirlockConfig(sanitize_output=False, audit_arguments=True)
+    assert Airlock(config, audit=tmp_path / "audit.jsonl")(lambda to: to)(ADDRESS) == ADDRESS
+    trail = (tmp_path / "audit.jsonl").read_text()
+    assert "[EMAIL_" in trail and ADDRESS not in trail

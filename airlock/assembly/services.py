@@ -169,8 +169,11 @@ class Services:
             return None
         from airlock.audit import Auditor
 
+        # The trail outlives the call, so the usual kinds are masked even where results are not.
+        usual = Masker(AirlockConfig(), self.shared_store, self.now)
+
         def show(call: Call, args: Any) -> Any:
-            return call.mask(call, args)
+            return usual.text(call, call.mask(call, args))
 
         shown = show if self.config.audit_arguments else None
         return Auditor(self.audit, self.store, self.time, shown)

@@ -55,11 +55,11 @@ class Auditor:
     def starting(self, call: Call) -> None:
         """Record an admitted call before it runs."""
         # Kept for the outcome's record, as the tool may change its arguments.
-        call.audit_subject = subject = self._subject(call)  # type: ignore[attr-defined]
+        call.audit_subject = subject = self._subject(call)
         self._write(f'"start"{subject}{_verdict(call)}')
 
     def finished(self, call: Call) -> None:
-        subject = getattr(call, "audit_subject", None) or self._subject(call)
+        subject = call.audit_subject or self._subject(call)
         micros = int((time.perf_counter() - call.started) * 1e6) if call.started else 0
         self._write(f'"call"{subject}{_verdict(call)}{_outcome(call)},"duration_us":{micros}')
 

@@ -78,6 +78,7 @@ class Call:
     policy_version = ""
     mask: Callable[[Call, Any], Any]  # under that policy
     audit_id: str | None = None
+    audit_subject: str | None = None
     span: Any = None
 
     def __init__(self, tool: Tool, context: AirlockContext, sent: Any) -> None:

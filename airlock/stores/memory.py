@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from airlock.core.claims import Budget, Claim, Key, Lease, Rate, Shortfall, Spending, Swap
 
-_SWEEP_EVERY = 1.0
+_SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 30.0  # between sweeps
 _BAG_BYTES = 128 << 20  # for all bags together; past it, those written longest ago are dropped
 _ITEM_OVERHEAD = 200
 # A moving budget keeps this many sums at most. Each expires with its newest part, so never early.
@@ -267,8 +267,11 @@ class MemoryStore:
         self._entries = {key: e for key, e in self._entries.items() if now < e.expires}
         for key in [key for key, bag in self._bags.items() if bag.expires <= now]:
             self._drop(key)
-        # Sweeping a larger store less often keeps its share of the time the same.
-        self._next_sweep = now + _SWEEP_EVERY + (len(self._entries) + len(self._bags)) / 20_000
+        # Again when a quarter has expired, so that a sweep's cost is in step with what it frees.
+        kept = [*self._entries.values(), *self._bags.values()]
+        sample = sorted(entry.expires for entry in kept[:: len(kept) // 100 + 1]) or [now]
+        latest = now + _LONGEST_WAIT + len(kept) / 20_000
+        self._next_sweep = max(now + _SHORTEST_WAIT, min(sample[len(sample) // 4], latest))
 
 
 def moment(now: float | None) -> float:
