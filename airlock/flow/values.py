@@ -26,7 +26,7 @@ _GROUPS = (
 )
 _GROUPED = re.compile(rf"(?<![^\s{_OPENING}])(?:{_GROUPS})(?![\w@/-]|\.\w)")
 _DAY = re.compile(rf"\b{_MONTH} \d\d?\b(?![:.-]\d)|(?<!\S)\d\d? {_MONTH}\b")
-_SEPARATORS = str.maketrans("", "", " -()")
+_UNGROUPED = str.maketrans("", "", " -()")
 _SPACED_DIGITS = re.compile(r"[0-9][ )-]")
 _IBAN = re.compile(r"[A-Za-z]{2}\d\d[A-Za-z\d]{11,30}")
 _MAILBOX = r"[\w.+'-]{1,64}@[\w.-]+"
@@ -35,6 +35,7 @@ _URL = re.compile(
     r"(?i:https?://)?([\w-]+(?:\.[\w-]+)+)(?::(?:80|443)|(:\d+))?([/?#]\S*)?", re.ASCII
 )
 _AMOUNT = re.compile(r"[$\xa3\u20ac]?(\d{1,3}(?:,\d{3})+|\d+)(?:(\.\d*[1-9])0*|\.0+)?\u20ac?")
+_SEPARATOR = re.compile(r"[\s,<]")
 _SPECIAL = re.compile(r"[\d./\\#@]")
 _JOINT = re.compile(r"[,;|=()]|:(?!\d)|['\u2019]s$")
 _QUOTED = re.compile(rf"[{_QUOTES}](?<!\w.)([^{_QUOTES}\n]{{1,200}})[{_QUOTES}](?!\w)")
@@ -61,7 +62,7 @@ def normal(value: str) -> str:
         return _fold(value)
     value = " ".join(value.split())
     if _GROUPED.fullmatch(value):
-        value = value.translate(_SEPARATORS)
+        value = value.translate(_UNGROUPED)
     if "@" in value and (address := _ADDRESS.fullmatch(value)):
         # A display name is free text, unless it only repeats the address.
         mailbox = _fold(address[1] or address[3])
@@ -107,7 +108,7 @@ def _joined(text: str) -> str:
     """`text` with numbers that are written in groups closed up."""
     if not (_has_digit(text) and _SPACED_DIGITS.search(text)):
         return text
-    return _GROUPED.sub(lambda number: number[0].translate(_SEPARATORS), text)
+    return _GROUPED.sub(lambda number: number[0].translate(_UNGROUPED), text)
 
 
 def _has_digit(text: str) -> bool:
@@ -140,11 +141,9 @@ def _whole(text: str) -> set[str]:
 def in_field(text: str) -> set[str]:
     """The values that a record's field supplies: itself, and the addresses and codes in it."""
     found = _whole(text)
-    if text.isalnum():
-        return found
-    if (tokens := _tokens(_joined(text))) != {text} or "," in text:
-        codes = "\n".join(token for token in tokens if not token.isalpha())
-        found.update(filter(_is_code, words(codes)))
+    if _SEPARATOR.search(text):
+        codes = [token for token in _tokens(_joined(text)) if not token.isalpha()]
+        found.update(filter(_is_code, words("\n".join(codes)) if codes else ()))
     return found
 
 
