@@ -15,14 +15,17 @@ _DOMAIN = lazy(
     rf"(?:(?:[^\W_{UNSPACED}]|[{_MARKS}-]){{1,63}}+\.){{1,8}}"
     rf"(xn--[a-z0-9]{{2,24}}|[a-z]{{2,24}}+|[A-Z][A-Za-z]{{1,23}}+|[^\W\d_{UNSPACED}]{{2,24}}+)"
 )
-_IN_URL = lazy(r"[^\s/\"'\x01<>,;]*//:")
+_IN_URL = lazy(r"[^\s/?\"'\x01<>,;]*//:")
 _BINARY = lazy("[\x00\x04-\x08\x0e-\x1f\udc80-\udcff]")
 _NOT_DOMAINS = words(
     """png jpg jpeg gif svg webp avif ico js mjs ts tsx css json html txt log conf yaml yml patch
     service socket timer slice target mount tgz gz"""
 )
 # The commonest case, which needs none of the judgement below.
-PLAIN_EMAIL = lazy(r"[a-z0-9][a-z0-9._+-]{3,40}@[a-z0-9.-]{1,40}[a-z]\.(?:com|org|net|edu|io)")
+PLAIN_EMAIL = lazy(
+    r'(?<![^\s<,;"])[a-z0-9][a-z0-9._+-]{3,40}+@(?:[a-z0-9-]{1,40}+\.){1,3}(?:com|org|net|edu|io)'
+    r'(?=\.?(?:[\s>),;"!?]|\Z))'
+)
 
 
 def _email(text: str, start: int, _: int) -> Span | None:
@@ -33,7 +36,8 @@ def _email(text: str, start: int, _: int) -> Span | None:
         return None
     name, end = local[0].rstrip(".+-%"), domain.end()
     start = at - len(name)
-    if not name or name == "tig" or _IN_URL.match(before):  # git@host is a remote
+    is_remote = name == "tig" and (text[end : end + 1] == ":" or domain[0].startswith("git"))
+    if not name or is_remote or _IN_URL.match(before):
         return None
     if end - start < 14 and domain[1] != "com" and _BINARY.search(text, max(0, start - 8), end):
         return None  # such short matches come about by chance in an image or an archive

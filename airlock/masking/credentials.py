@@ -102,9 +102,8 @@ def _private_key(text: str, start: int, _: int) -> Span | None:
     return (start, match.end(), SECRET) if match and _BASE64.search(match[0]) else None
 
 
-_URL_PASSWORD = lazy(
-    rf"://(?:[^\s:/?#{QUOTES}]{{0,128}}:([^\s/{QUOTES}]{{1,256}})|(\w{{20,256}}))@[\w\[$<{{%]"
-)
+_USERINFO = rf"[^\s/{QUOTES}]{{1,256}}|(?!\d+/|port/|[${{<%])[^\s@,{QUOTES}]{{1,128}}"  # no path
+_URL_PASSWORD = lazy(rf"://(?:[^\s:/?#{QUOTES}]{{0,128}}:({_USERINFO})|(\w{{20,256}}))@[\w\[$<{{%]")
 
 
 def _url_password(text: str, start: int, _: int) -> Span | None:
@@ -116,9 +115,13 @@ def _url_password(text: str, start: int, _: int) -> Span | None:
     return (*match.span(group), SECRET)
 
 
-_SCHEME = r"(?i:bearer|basic|token|bot|apikey|api-key|key|ssws|ntlm|negotiate|oauth|digest)"
-_HEADER = lazy(rf"[{QUOTES}\]]{{0,2}} ?[:=,] ?[{QUOTES}]?(?:({_SCHEME}) +)?([\w.~+/=:|-]{{4,}})")
-_BEARER = lazy(r" +([\w.~+/=|-]{12,})")
+_SCHEME = (
+    r"(?i:bearer|basic|token|bot|apikey|api-key|key|ssws|ntlm|negotiate|oauth|digest|aws4[\w-]*)"
+)
+_HEADER = lazy(
+    rf"(?a)[{QUOTES}\]]{{0,2}} ?[:=,] ?[{QUOTES}]?(?:({_SCHEME}) +)?([\w.~+/=:|-]{{4,}})"
+)
+_BEARER = lazy(r"(?a) +([\w.~+/=|-]{12,})")
 _COOKIES = lazy(rf"[{QUOTES}]? ?: ?[{QUOTES}]?([\w.-]+=[^\n\r{QUOTES}]{{6,}}+)")
 _COOKIE_SETTINGS = lazy(r"(?i);\s*(?:path|domain|expires|max-age|secure|httponly|samesite)\b")
 
@@ -200,12 +203,15 @@ _Q = f"[{QUOTES}]"
 _NAMED_VALUE = rf"{_Q}?,?\s{{0,40}}{_Q}?[Vv]alue{_Q}? ?[:=]"  # {"name": "PASSWORD", "value": ...}
 _ASSIGNS = rf"{_NAMED_VALUE}|(?:{_Q}\]?|\*\*)?[ \t]{{0,24}}(?::=|=>|[:=](?:\*\* )?)|>"
 _SAYS = r" (?:is|was|ist|est|es|to):? |[ \t]|['\x01\"], ?"
+_TYPED = "(?:: ?(?:str|string|String) )?"
+_BELOW = r":(?: [|>]-?)?\r?[\r\n]"
 _KEY_END = rf"(?:[_-]?(?i:{'|'.join(sorted(labels.SECRET_SUFFIXES))})|_?\d{{1,2}})?"
 _KEY = rf"(?i:{'|'.join(sorted(labels.SECRET_WORDS))}){_KEY_END}"
 _KEY_BACKWARDS = lazy(r"[\w.-]+(?: (?i:ipa|ssecca|terces|etavirp|htua|ed tom)\b)?")
 _BARE = rf"[^\s{QUOTES}{UNSPACED}]"
 _VALUE = lazy(
-    rf"(?:: ?(?:str|string|String) ?(?==))?(?:(?P<sign>{_ASSIGNS})|{_SAYS})(?P<gap>[ \t]{{0,24}})"
+    rf"(?:{_TYPED}(?==))?(?:(?P<below>{_BELOW})|(?P<sign>{_ASSIGNS})|{_SAYS})"
+    rf"(?P<gap>[ \t]{{0,24}})"
     rf"(?:(?P<list>\[\s{{0,40}})?[bru]?(?P<quote>{_Q})(?P<quoted>(?:(?!(?P=quote))[^\n])*+)"
     rf"(?P<closed>(?P=quote))?|(?P<bare>{_BARE}{{1,256}}+(?:'\b{_BARE}{{1,64}}+)?))"
 )
@@ -244,7 +250,9 @@ def _quoted(match: re.Match[str], key: str, label: str | None) -> list[Span]:
     value, sign = match["quoted"], match["sign"] or ""
     if sign[:1] != match["quote"] and _ENDS_A_STRING.match(value):  # as in input("Password: ")
         return []
-    if not sign and match[0][0] != " ":  # two arguments of a call, or two items of a list
+    if match["below"]:  # perhaps a docstring, or the first key of a mapping
+        label = labels.TOKEN
+    elif not sign and match[0][0] != " ":  # two arguments of a call, or two items of a list
         label = labels.TOKEN if key.isupper() else labels.KEY
     elif not match["closed"] or (key.isupper() and key.lower() in value.lower()):
         label = labels.TOKEN
@@ -263,7 +271,12 @@ def _bare(match: re.Match[str], key: str, label: str | None, before: str) -> Spa
         label = labels.PASSWORD
     if _is_blank(value) or value[0] == "=":
         return None
-    if label != labels.PASSWORD or len(value) > 200 or (_CODE.fullmatch(value) and not in_env_file):
+    ends_line = _LINE_END.match(match.string, match.end()) and match["bare"] == value
+    if match["below"] and (not ends_line or value.endswith(":")):
+        return None
+    is_name = sign == ": " and ends_line and _DOTTED.fullmatch(value)
+    is_data = in_env_file or (is_name and not _NAMES_A_SECRET.fullmatch(value))
+    if label != labels.PASSWORD or len(value) > 200 or (_CODE.fullmatch(value) and not is_data):
         shortest = 20 if label == labels.PASSWORD else _SHORTEST[label] if match["sign"] else 12
         if _BRACKETS.search(value) or _DOTTED.fullmatch(value) or not _looks_made(value, shortest):
             return None
@@ -272,6 +285,10 @@ def _bare(match: re.Match[str], key: str, label: str | None, before: str) -> Spa
     if match["sign"] or key.startswith("--"):
         return _bare_password(match.string, start, end, key, sign, before)
     return (start, end, SECRET) if len(value) > 5 and _MIXED.match(value) else None
+
+
+def _is_variable(value: str, key: str, sign: str) -> bool:
+    return not value.islower() or value.strip("_") in key.lower() or (" =" in sign and "_" in value)
 
 
 def _bare_password(
@@ -288,7 +305,7 @@ def _bare_password(
         return (start, end, SECRET) if len(value) >= 4 or key.lower() in ("cvv", "cvc") else None
     if key.isupper() and sign == "=" and text[end : end + 1] not in (",", ")"):
         return start, end, SECRET
-    if len(value) < 4 or (_NAMES_A_SECRET.fullmatch(value) and (value != "secret" or " =" in sign)):
+    if len(value) < 4 or (_NAMES_A_SECRET.fullmatch(value) and _is_variable(value, key, sign)):
         return None
     if sign in ("=", ">", ""):
         found = text[end : end + 1] not in (",", ")") and not value.isupper()
@@ -306,7 +323,7 @@ RULES = (
     ),
     Rule((SECRET,), _SHAPE_TRIGGERS, _shaped_token),
     Rule((SECRET,), r"-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY", _private_key),
-    Rule((SECRET,), r"://[^\s/]+@", _url_password),
+    Rule((SECRET,), r'://[^\s/"]+(?::[^\s@,":]*)?@', _url_password),
     Rule((SECRET,), rf"(?i)authorization[{QUOTES}\] ]*[:=,]|\bbearer +\S|cookie{_Q}? ?:", _header),
     Rule(
         (SECRET,),
@@ -316,11 +333,15 @@ RULES = (
     ),
 )
 
-# For RE2: the end of a text that may yet turn into one of the secrets that hold spaces.
+# For RE2: the end of a text that may yet turn into a secret that holds spaces. Counted repeats
+# would multiply the states of its automaton, so there are none.
+_BEFORE_VALUE = re.sub(r"\{0,\d+\}", "*", f"{_TYPED}(?:{_BELOW}|{_ASSIGNS}|{_SAYS})[ \\t]*")
+_OPEN_QUOTE = "|".join(rf"{quote}[^{quote}\n]*" for quote in QUOTES)
 UNFINISHED = (
-    rf"(?:{_KEY}|(?i:authorization|cookie))(?:{_ASSIGNS}| (?:is|was|ist|est|es|to):? | ?{_Q})"
-    rf"(?:[^\n]{{0,200}}|[ \t]*\[\s*(?:{_Q}[^\]]*)?)",
-    r"(?i:identified |\bcurl |\bmysql\w* |FlyV1 )[^\n]{0,200}",
+    rf"{_KEY}{_BEFORE_VALUE}(?:[bru]?(?:{_OPEN_QUOTE})|\[\s*[bru]?{_Q}[^\]]*)",
+    rf"{_KEY}{_TYPED}(?:{_BELOW}|{_Q}?[ \t]*[:=]>?)[ \t]*{_BARE}+[a-z0-9 \t]*",
+    rf"--password {_BARE}+[a-z0-9 \t]*|(?i:cookie){_Q}? ?: ?{_Q}?[^\n\r{QUOTES}]*",
+    r"(?i:identified )[\w ]*'[^'\n]*|FlyV1 \S*",
     r"----[- ]?(?:BEGIN[A-Z0-9 ]*|BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-+(?:-{0,3}[^-])*-*"
     r"(?: ?(?:E[A-Z0-9 ]*-*)?))?",
 )

@@ -25,7 +25,8 @@ _ENDINGS = (
     r"\b[A-Za-z]{2}\d\d[ A-Za-z0-9-]{0,48}",
     *credentials.UNFINISHED,
 )
-_UNFINISHED = rf"{_TOKEN}*(?:{'|'.join(_ENDINGS)})\z"
+_HALF_AN_ESCAPE = r"\\+(?:[ux][0-9a-fA-F]*)?"
+_UNFINISHED = rf"{_TOKEN}*(?:{'|'.join(_ENDINGS)})(?:{_HALF_AN_ESCAPE})?\z"
 
 
 class Reading(NamedTuple):

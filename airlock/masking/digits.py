@@ -39,6 +39,7 @@ _CARD = lazy(
     rf"{_OPENS}(?<!\w/)(?:\d{{13,19}}|\d{{4}}([ .-])(?:\d{{6}}\1\d{{4,5}}|\d{{4}}\1\d{{4}}\1"
     rf"\d{{3,4}}(?P<more>\1\d{{3}}(?!\d))?)){_CLOSES}"
 )
+_AFTER_A_WORD = lazy(r"[A-Za-z:] ")
 _TABLE = lazy(r"(?<!\w)\d{4}(?: \d{4}(?!\w))+")
 
 
@@ -64,7 +65,7 @@ def _card(text: str, start: int, _: int) -> Span | None:
     if match[1]:
         return None if _is_in_a_table(text, start, end) else (start, end, CREDIT_CARD)
     # One in ten long ids passes the check digit, so bare digits must not look like an id.
-    in_prose = text[start - 1 : start] == " " and text[start - 2 : start - 1].isalpha()
+    in_prose = start == 0 or _AFTER_A_WORD.match(text, max(0, start - 2), start)
     if (issued["rare"] and not in_prose) or cue(text, start) in ((labels.ID, 0), (labels.THING, 0)):
         return None
     return start, end, CREDIT_CARD
@@ -177,6 +178,8 @@ def _is_among_numbers(text: str, start: int, end: int) -> bool:
 
 
 def _national(text: str, start: int, _: int) -> Span | None:
+    if text.startswith(("1 ", "8 "), start) and not _NATIONAL.match(text, start):
+        start += 2  # that was the end of something else, and no prefix
     if not (match := _NATIONAL.match(text, start)):
         return None
     number, end = match["number"], match.end()
@@ -187,7 +190,8 @@ def _national(text: str, start: int, _: int) -> Span | None:
     if not _NORTH_AMERICAN.fullmatch(digits):
         groups = _GROUPS.findall(number)
         counts_up = len(groups) == 5 and groups == sorted(groups) and groups[-1] < "50"
-        if len(digits) not in (10, 11) or _DATE.match(number) or counts_up:
+        longest = 12 if len(groups) == 2 and digits.startswith("01") else 11  # German mobiles
+        if not 10 <= len(digits) <= longest or _DATE.match(number) or counts_up:
             return None
         if digits[0] != "0" and len(digits) == 10 and number.count("-") != 2:
             return None
@@ -207,7 +211,8 @@ _NUMBER = lazy(
 )
 _QUANTITY = lazy(
     r"0\..*|[\d.]+ [/-] [\d.]+|\d+\.\d+(?:-[\d.]+)?|"  # decimals, ratios and ranges
-    r"\d{1,3}(?:\.\d{1,3}){3}|\d{1,3}(?:[ .]\d{3})*[ .]000"  # IP addresses and round thousands
+    r"\d{1,3}(?:\.\d{1,3}){3}|\d{1,3}(?:[ .]\d{3})*[ .]000|"  # IP addresses and round thousands
+    r"\d(?:[ .]\d{3})+|(?:19|20)\d\d-(?:19|20)\d\d"  # millions and years
 )
 # Under a key that says "phone", these need none of the judgement below.
 PLAIN_PHONE = lazy(r"(?a)\+\d{1,3}(?:[ -]?\d){7,12}|(?:\(\d{3}\) ?|\d{3}[ .-]?)\d{3}[ .-]?\d{4}")
@@ -235,11 +240,13 @@ def _cued(text: str, start: int, _: int) -> Span | None:
     if not number.isdigit() and _LABEL_AFTER.match(text, end):
         label, distance = labels.PHONE, 1
     elif label not in (labels.PHONE, labels.PLACE, labels.CALL):
-        label, distance = labels.PLACE, 0 if _LABEL_AFTER.match(text, end) else 3
+        if not _LABEL_AFTER.match(text, end):
+            return None
+        label, distance = labels.PLACE, 0
     while len(_digits(number)) > 15 and " " in number:
         number = number.rpartition(" ")[0]
         end = start + len(number)
-    if distance < 3 and _is_phone(number, label, distance) and not _UNIT.match(text, end):
+    if _is_phone(number, label, distance) and not _UNIT.match(text, end):
         return start, end, PHONE
     return None
 
@@ -250,6 +257,8 @@ def _is_phone(number: str, label: str | None, distance: int) -> bool:
         return False
     if label == labels.PHONE and distance == 0:
         return True
+    if label == labels.PLACE and distance and (distance > 1 or size < 10):
+        return False
     if number.isdigit():
         shortest = 7 if label == labels.PHONE else 9
         return distance < 2 and shortest <= size <= 12 and not _TIMESTAMP.fullmatch(number)
@@ -281,8 +290,8 @@ RULES = (
     Rule((PHONE,), "|".join(s if r"\(" in s else rf"\b{s}" for s in _NATIONAL_SHAPES), _national),
     Rule(
         (PHONE, CREDIT_CARD, US_SSN),
-        r"(?:\+ ?)?(?:\(\+?)?\d(?:[ ()./-]{0,3}\d){6,}",
+        r"(?:\+ ?)?(?:\(\+?)?\d(?:(?:[ ./-]| ?\(|\)[ .-]?| [/-] )?\d){6,}",
         _cued,
-        near=_any_of(labels.NUMBER_CUES),
+        near=_any_of([*labels.NUMBER_CUES, *labels.OWN_NUMBERS]),
     ),
 )

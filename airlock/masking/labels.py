@@ -44,7 +44,7 @@ _WORDS = {
         imei barcode batch lot po doi patent job request event""",
     FILLER: """number numbers no nr num nbr numero número numéro nummer номер is was are my his her
         their our your the new primary secondary alt alternate value raw formatted national
-        international de di ist est es lautet""",
+        international td th strong de di ist est es lautet""",
     AUTHORIZATION: "authorization",
     COOKIE: "cookie cookies",
 }
@@ -154,6 +154,8 @@ _BACKWARDS = lazy(r"([\W\d]*)([^\W\d][\w-]*)")
 _BREAK = lazy(rf"[,;!?|&}}\]\d{MASKED}]|\s\.|(?<!:)[\n\r](?!\s*\[?\s*:)")
 _LEADS_TO = words("at on to me us is are unter au al")
 _ABBREVIATIONS = words("no nr num tel tél ph mob ref тел")
+OWN_NUMBERS = ("my number", "her number", "his number", "meine nummer", "mi número", "mon numéro")
+_OWN_NUMBER = lazy(rf"(?i)(?:{'|'.join(phrase[::-1] for phrase in OWN_NUMBERS)})\b")
 _MOST_WORDS = 7
 
 
@@ -172,13 +174,16 @@ def cue(text: str, start: int) -> tuple[str | None, int]:
         if count == 0 and word.lower() in _LEADS_TO:
             closest = 1
         abbreviated = gap == " ." and word.lower() in _ABBREVIATIONS
-        if gap != " " and not abbreviated and _BREAK.search(gap):
+        next_cell = count == 0 and gap.strip() == "|"
+        if gap != " " and not (abbreviated or next_cell) and _BREAK.search(gap):
             if MASKED in gap or (distance and not crossed):
                 break
             crossed = True
         found = label(word)
         if word.lower() == "security" and "laicos" in before[position : position + 8].lower():
             found = SSN
+        elif found == FILLER and _OWN_NUMBER.match(before, match.start(2)):
+            return CALL, 2 if distance or crossed else 1
         if found and found != FILLER:
             return found, 2 if crossed else distance and closest
         if not found:

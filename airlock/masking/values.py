@@ -137,13 +137,25 @@ class Masking(Walk):
         redaction, detector = self._redaction, self._detector
         if label in labels.SECRETS and self._is_secret(label, text):
             return redaction.placeholder(*redaction.exact.get(text, (SECRET, text)))
+        if self.needle not in text and label not in _TELLING:
+            return text
         if not redaction.exact:
             kind, plain = (PHONE, PLAIN_PHONE) if label == labels.PHONE else (EMAIL, PLAIN_EMAIL)
             if plain.fullmatch(text) and kind in detector.kinds and not detector.excepts(text):
                 return redaction.placeholder(kind, text)
+            if self.needle and label is None:
+                masked, count = PLAIN_EMAIL.subn(self._plain_email, text)
+                if count == text.count("@") and masked != text:
+                    return masked
             if label not in _TELLING and len(text) <= WINDOW and not detector.suspicions(text):
                 return text
         return redaction.mask(text, f"{label}: " if label in _READ_WITH_VALUE else "")
+
+    def _plain_email(self, match: Any) -> str:
+        address: str = match[0]
+        if EMAIL not in self._detector.kinds or self._detector.excepts(address):
+            return address
+        return self._redaction.placeholder(EMAIL, address)
 
     def _is_secret(self, label: str | None, text: str) -> bool:
         detector = self._detector

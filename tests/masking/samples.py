@@ -75,6 +75,7 @@ MARKED = {
         "请发邮件到«li.wei@example.cn»谢谢",
         "mailto:«ada@example.com»?subject=hi",
         "https://example.com/u?email=«ada%40example.com»&x=1",
+        "https://example.com?to=«ada@example.com»",
         "to='«ada@example.com»'",
         "\x1b[32m«ADA@EXAMPLE.COM»\x1b[0m",
     ],
@@ -95,6 +96,10 @@ MARKED = {
         "«+33\u00a06\u00a012\u00a034\u00a056\u00a078»",
         "tel:«+1-415-555-2671»",
         "«555 0134» (mobile)",
+        "Room B1 «(415) 555-2671», host 10.0.0.1 «415-555-2671»",
+        "My number is «612 345 678»",
+        "| Phone | «9876543210» |",
+        "Erika: «0176 12345678»",
     ],
     "CREDIT_CARD": [
         f"Paid with «{CARD}».",
@@ -147,6 +152,9 @@ MARKED = {
         "My password is «Tr0ub4dor&3».",
         "CREATE USER ada IDENTIFIED BY '«letmein»';",
         "Passwort: «geheim123»",
+        "password: «mypassword»\nsecret: «john.smith»\n",
+        "password: |\n  «abc123»\n",
+        "mongodb://ada:«a/b+c»@db/shop",
     ],
 }
 TEXTS = [(kind, text) for kind, texts in MARKED.items() for text in texts]
@@ -169,6 +177,8 @@ HARMLESS = [
     "01 02 03 04 05 06 07 08",
     "100 200 3000 400 500",
     "$1 234 567.89",
+    "the call for 2025-2026 reached 1 234 567 people",
+    "mysql --port 3306 --protocol tcp",
     "git@github.com:org/repo.git icon@2x.png pkg@1.2.3 getty@tty1.service",
     "@pytest.mark.slow\n+@app.route",
     "GB82WEST12345698765433",

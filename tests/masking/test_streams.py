@@ -41,7 +41,8 @@ def cut(text, size):
 
 @pytest.mark.parametrize("text", SAMPLES)
 def test_one_character_at_a_time(text):
-    assert "".join(streamed(text)) == mask(text)
+    for form in (text, json.dumps([text])):
+        assert "".join(streamed(form)) == mask(form)
 
 
 @given(texts | documents.map(json.dumps), st.integers(1, 40), st.booleans())
@@ -96,6 +97,11 @@ def test_what_cannot_start_a_finding_is_not_held(item):
 def test_long_text_is_masked_as_short_text_is():
     line = " and then\n".join(SAMPLES) + "\n"
     assert mask(line * 40) == mask(line) * 40
+
+
+def test_a_long_quoted_secret_is_held_to_its_end():
+    text = json.dumps({"password": "correct horse " * 200})
+    assert shape("".join(streamed(cut(text, 5)))) == '{"password": "<SECRET>"}'
 
 
 def test_a_line_that_never_ends_is_not_held_for_ever():
