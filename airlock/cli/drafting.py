@@ -75,7 +75,9 @@ def draft(tool: Tool, annotations: object = None) -> Draft:
     effect = stated.effect or max(
         _effect(tool.name, annotations), EFFECTS[bool(urls)], key=EFFECTS.index
     )
-    facts: dict[str, Any] = {"effect": effect, "output": stated.output or "untrusted"}
+    facts: dict[str, Any] = {"effect": effect}
+    if not stated.untrusted_fields:
+        facts["output"] = stated.output or "untrusted"
     named = [name for name in members if _TARGET.search(_snake(name))] if effect != "read" else []
     if targets := list(stated.targets or dict.fromkeys([*named, *urls])):
         facts["targets"] = targets

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -29,10 +29,13 @@ _FIELDS = {
 _RAW = r"""[rR](?:"{3}.*?"{3}|'{3}.*?'{3}|"[^"]*"|'[^']*')"""
 _TEXT = _RAW + "".join(rf"|{q}(?:\\.|[^\\])*?{q}" for q in ('"""', "'''", '"', "'"))
 _SKIP = rf"(?s){_TEXT}|//[^\n]*"  # matched first, so that nothing is found in text or a comment
-_USE = re.compile(rf"{_SKIP}|\b(args|caller|tool|now)\b(?:\.([A-Za-z_]\w*)\b(?!\s*\())?")
+_USE = re.compile(rf"{_SKIP}|(?<![\w\])]\.)\b(args|caller|tool|now)\b(?:\.(\w+)\b(?!\s*\())?")
 _HAS = re.compile(rf"{_SKIP}|\bhas\(\s*((?:args|caller|tool)(?:\.\w+)+)\s*\)")
 _CONSTANT = re.compile(rf"{_SKIP}|\b(matches|timestamp|duration|get[A-Z]\w+)\(\s*({_TEXT})\s*\)")
 _NOT_CEL = re.compile(rf"{_SKIP}|\b(and|or|not|True|False|None)\b|(?<![=!<>])(=)(?!=)")
+_MIXED_NUMBERS = (
+    r"'(_[<>=!]=?_|@in|_\?_:_)' applied to '\((bool, )?(u?int|double), (list\()?(u?int|double)\)"
+)
 _IN_CEL = {"and": "&&", "or": "||", "not": "!", "=": "==", "None": "null"}
 _COMMON = "contains startsWith endsWith matches size exists all lowerAscii timestamp duration"
 
@@ -43,15 +46,18 @@ _INT64 = 1 << 63
 class Expression:
     """Equal to another with the same text."""
 
-    def __init__(self, text: str, wanted: str, types: Collection[str]) -> None:
+    wanted: str
+    types: tuple[str, ...]
+
+    def __init__(self, text: str) -> None:
         self.text = text
         _compile(text)  # first as written, so that a message quotes what the file says
         # A parameter that is left out reads as null, which plain `has` would count as present.
         program = _compile(
             _HAS.sub(lambda m: f"({m[0]} && {m[1]} != null)" if m[1] else m[0], text)
         )
-        if (kind := program.return_type().name()) not in (*types, "DYN"):
-            raise SetupError(f"{text!r} must yield {wanted}, not {kind.lower()}.")
+        if (kind := program.return_type().name()) not in (*self.types, "DYN"):
+            raise SetupError(f"{text!r} must yield {self.wanted}, not {kind.lower()}.")
         _try_constants(text)
         self._evaluate = program.eval
         # The fields that are read from each variable. "" stands for all of them.
@@ -87,8 +93,13 @@ class Expression:
     def __repr__(self) -> str:
         return repr(self.text)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.text,)
+
 
 class When(Expression):
+    wanted, types = "true or false", ("BOOL",)
+
     def __call__(self, call: Call, clock: Clock) -> bool | None:
         value = self.value(call, clock)
         return value if value is True or value is False else None
@@ -103,8 +114,10 @@ class When(Expression):
 
 
 class Formula(Expression):
+    wanted, types = "a number", ("INT", "UINT", "DOUBLE")
+
     def __init__(self, text: str) -> None:
-        super().__init__(text, "a number", ("INT", "UINT", "DOUBLE"))
+        super().__init__(text)
         found = re.fullmatch(r"args\.(\w+)", text)
         self._parameter = found[1] if found else None
 
@@ -121,20 +134,23 @@ class Formula(Expression):
 
 @lru_cache(maxsize=4096)
 def to_condition(text: str) -> When:
-    return When(text, "true or false", ("BOOL",))
+    return When(text)
 
 
 def _compile(text: str) -> Any:
     try:
         return environment().compile(text)
     except (RuntimeError, TypeError) as error:
-        cause = re.sub(
-            r"^.*?<input>:-?\d+:-?\d+: | \(in container.*", "", str(error).split("\n")[0]
-        )
+        causes = re.findall(r"<input>:-?\d+:-?\d+: (.*)", str(error)) or [str(error)]
+    # The type checker will not compare an int with a double, though evaluation does.
+    causes = [cause for cause in causes if not re.search(_MIXED_NUMBERS, cause)]
+    if not causes:
+        return environment().compile(text, disable_check=True)
+    cause = causes[0].partition(" (in container")[0]
     advice = ""
     if found := re.match(r"undeclared reference to '(\w+)", cause):
         advice = did_you_mean(found[1], [*VARIABLES, *_COMMON.split(), f"args.{found[1]}"])
-    if word := next(filter(None, map("".join, _NOT_CEL.findall(text))), None):
+    if word := next(filter(None, map("".join, _NOT_CEL.findall(text[:2000]))), None):
         advice = f" In CEL, {word} is written {_IN_CEL.get(word, word.lower())}."
     raise SetupError(f"The expression {text[:200]!r} does not compile: {cause}.{advice}")
 
@@ -161,7 +177,7 @@ def to_cel(value: Any) -> Any:
     if kind is bool or value is None:
         return value
     if kind is float:
-        return value if value == value else _UNREADABLE
+        return value if value == value else _UNREADABLE  # NaN is neither above nor below a limit
     if isinstance(value, list | tuple | set | frozenset):
         return [to_cel(item) for item in value]
     if isinstance(value, Mapping):
@@ -176,10 +192,11 @@ def _from_object(value: Any) -> Any:
         return to_cel(value.value)
     if isinstance(value, Decimal):
         return _to_double(value)
+    # Times are text, as they are to a tool with a JSON Schema.
     if isinstance(value, datetime):
-        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).isoformat()
     if isinstance(value, timedelta):
-        return value
+        return f"{value.total_seconds():f}s"
     if hasattr(kind, "__pydantic_root_model__"):
         return to_cel(value.root if kind.__pydantic_root_model__ else dict(iter(value)))
     if dataclasses.is_dataclass(kind):

@@ -21,9 +21,10 @@ MOST_VALUES = 500_000  # with aliases expanded
 MOST_LEVELS = 64
 _MOST_SHOWN = 100
 
-# The core schema of YAML 1.2, in which `no`, `17:00` and `2027-01-04` are text.
+# The core schema of YAML 1.2, in which `no`, `17:00` and `2027-01-04` are text. So too, here, are
+# `007` and `+442079460958`, which would lose part of themselves as numbers.
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_NUMBER = re.compile(r"[-+]?(\d+(?:_\d{3})*|(\d*\.\d+|\d+\.?)(?:[eE][-+]?\d+)?)", re.ASCII)
+_NUMBER = re.compile(r"-?(?!0\d)(\d+(?:_\d{3})*|(\d*\.\d+|\d+\.?)(?:[eE][-+]?\d+)?)", re.ASCII)
 _QUOTE_STAR = 'An unquoted * starts a YAML alias. Put the pattern in quotes, as in "*".'
 
 
@@ -215,8 +216,9 @@ def _syntax(error: MarkedYAMLError, text: str) -> tuple[int, str]:
         return mark.line + 1, "An unquoted ! starts a YAML tag. Put the value in quotes."
     if "\t" in line[: mark.column + 1]:
         return mark.line + 1, "YAML does not allow a tab here. Use spaces."
-    if "\xa0" in line:
-        return mark.line + 1, "This line has a no-break space (U+00A0). Use ordinary spaces."
+    if found := re.search(r"(?m)(^ *|[:-])\xa0", text[: mark.index + len(line)]):
+        number = text.count("\n", 0, found.end()) + 1
+        return number, "This line has a no-break space (U+00A0). Use ordinary spaces."
     message = f"This is not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line != mark.line:
         message += f", {context} that starts on line {error.context_mark.line + 1}"

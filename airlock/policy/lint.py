@@ -79,21 +79,26 @@ class _Lint:
         return None
 
     def of_policy(self) -> Iterator[tuple[list[str], str]]:
-        policy, facts = self._policy, self._facts()
+        policy = self._policy
+        facts = [*(f for _, f in policy.facts), *(t.facts for t in (self._tools or {}).values())]
         for name, _ in policy.facts:
             if self._tools is not None and not any(glob_matches(n, name) for n in self._tools):
                 advice = did_you_mean(name, self._tools)
                 yield ["tools", name], f"The facts about {name!r} match no tool.{advice}"
         for section, fact in (("directories", "paths"), ("hosts", "urls")):
-            if getattr(policy, section) and not any(getattr(f, fact) for f in facts.values()):
+            if getattr(policy, section) and not any(getattr(f, fact) for f in facts):
                 yield [section], f"{section} governs nothing until a tool's facts name its {fact}."
-        usable = {name: each for name, each in facts.items() if self._may_run(name)}
+        if policy.flow is None and any(each.private for each in facts):
+            yield from self._leak()
+
+    def _leak(self) -> Iterator[tuple[list[str], str]]:
+        usable = {name: each for name, each in self._facts().items() if self._may_run(name)}
         risks = [
             [name for name, f in usable.items() if f.private],
             [name for name, f in usable.items() if f.untrusted_fields or f.output != "trusted"],
             [name for name, f in usable.items() if f.effect != "read" or f.urls or f.targets],
         ]
-        if policy.flow is None and all(risks):
+        if all(risks):
             yield (
                 ["tools", risks[0][0]],
                 "An agent can read private data ({}), read untrusted content ({}) and send data "
@@ -132,7 +137,12 @@ class _Lint:
             return None
         folded = (name for name in self._names if glob_matches(name.lower(), pattern.lower()))
         letters = set(pattern)
-        alike = [n for n in self._names if abs(len(n) - len(pattern)) + len(letters ^ set(n)) <= 2]
+        alike = [
+            name
+            for name in self._names
+            if name[0] == pattern[0]
+            and abs(len(name) - len(pattern)) + len(letters ^ set(name)) < 3
+        ]
         return next(folded, None) or nearest(pattern, alike)
 
 

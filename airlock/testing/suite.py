@@ -22,6 +22,7 @@ from airlock.testing.stand_ins import StandIns
 from airlock.testing.tester import START, PolicyTester
 
 _NOT_THE_POLICY = ("invalid_arguments", "identity_required")
+_SIGNS = rb"(?m)^[^\w\s#]{0,5}(policy|callers)\W?:|expect\W?: *\W?(allow|ask|deny)\b"
 
 
 class Case(NamedTuple):
@@ -41,9 +42,10 @@ class Result(NamedTuple):
 
 
 def find_tests(path: Path) -> Iterator[Path]:
-    """The file itself, or the test files under a folder, less hidden folders and environments."""
+    """A test file, a policy's tests, or those under a folder, less hidden ones and environments."""
     if not path.is_dir():
-        yield path
+        beside = path.with_suffix(f".test{path.suffix}")
+        yield beside if beside.exists() else path
     for folder, folders, files in os.walk(path):
         folders[:] = sorted(
             name
@@ -56,10 +58,10 @@ def find_tests(path: Path) -> Iterator[Path]:
 
 
 def is_policy_test(path: Path) -> bool:
-    """Other programs' files end in .test.yaml too. One that cannot be told apart counts as ours."""
+    """Other programs' files end in .test.yaml too. An empty one counts as ours, and is an error."""
     with path.open("rb") as stream:
         head = stream.read(MOST_BYTES).replace(b"\0", b"").lower()
-    return not head.strip() or bool(re.search(rb"polic|callers|matrix|expect\W*:", head))
+    return not head.strip() or bool(re.search(_SIGNS, head))
 
 
 class Suite:
