@@ -226,6 +226,7 @@ _KEY_WORD = lazy(rf"{_KEY}(?={_ASSIGNS}|{_SAYS})")
 _ELEMENT = lazy(r"([^\s<>]{1,200}+)</")
 _DOTTED = lazy(r"[a-z]+(?:\.[A-Za-z_]+)+(?:[@/].*)?")
 _REST = lazy(r"[\w.~+/=%-]+")
+_TYPE_NAME = lazy(r"(?:\w{1,40}\.[A-Z]\w{1,40}|[A-Z]{1,5}(?:[a-z]{2,15}[A-Z]{0,4}){1,6}+)[,)]")
 _BRACKETS = lazy(r"[()\[\]{}]")
 
 
@@ -269,7 +270,8 @@ def _bare(match: re.Match[str], key: str, label: str | None, before: str) -> Spa
     in_env_file = key.isupper() and sign == "=" and value[:1] not in "/("
     if in_env_file and key.endswith("_TOKEN"):
         label = labels.PASSWORD
-    if _is_blank(value) or value[0] == "=":
+    is_annotation = sign == ": " and _TYPE_NAME.match(match.string, start)
+    if _is_blank(value) or value[0] == "=" or is_annotation:
         return None
     ends_line = _LINE_END.match(match.string, match.end()) and match["bare"] == value
     if match["below"] and (not ends_line or value.endswith(":")):

@@ -224,14 +224,24 @@ class Masking(Walk):
                 return value
             data, rebuild = value.tolist(), lambda items: sys.modules[library].array(items, object)
         elif library == "pandas" and kind.__name__ in ("DataFrame", "Series"):
-            data, rebuild = value.to_dict(), kind
-            label = labels.label(str(value.name)) if kind.__name__ == "Series" else label
+            return self._frame(value, label)
         elif library == "collections" and hasattr(value, "data"):
             data, rebuild = value.data, kind
         else:
             return None
         masked = self.visit(data, label)
         return value if masked is data else rebuild(masked)
+
+    def _frame(self, value: Any, label: str | None) -> Any:
+        """By position, since neither rows nor columns need have distinct names."""
+        columns = [(value.name, value)] if value.ndim == 1 else value.items()
+        data = [list(value.index), *({name: column.tolist()} for name, column in columns)]
+        if (masked := self.visit(data, label)) is data:
+            return value
+        pandas = sys.modules["pandas"]
+        series = [pandas.Series(cells, name=name) for c in masked[1:] for name, cells in c.items()]
+        result = series[0] if value.ndim == 1 else pandas.concat(series, axis=1)
+        return result.set_axis(value.index if masked[0] is data[0] else masked[0])
 
     def _error(self, error: BaseException) -> BaseException:
         """`error`, or a masked copy of it and of its chain. A copy has no traceback, whose frames

@@ -21,8 +21,8 @@ _NAMES = ("name", "Name", "key", "Key")  # beside "value", these say what the va
 _SAME_SECRET = frozenset({"value", "old", "new", "current", "plain", "raw", "data"})
 
 
-class TooLarge(Exception):
-    pass
+class TooLarge(ValueError):
+    """A value is too large to walk. Any text says how."""
 
 
 @lru_cache(maxsize=1024)
@@ -163,6 +163,7 @@ class Walk:
         text = str.__str__(value) if is_text else str(bytes(value), "utf-8", "surrogateescape")
         if (changed := self.visit(text, label)) is text:
             return value
+        del text  # it may be large
         plain = changed if is_text else changed.encode("utf-8", "surrogateescape")
         with suppress(Exception):
             if (same_type := type(value)(plain)) == plain:

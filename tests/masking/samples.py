@@ -177,6 +177,7 @@ HARMLESS = [
     "01 02 03 04 05 06 07 08",
     "100 200 3000 400 500",
     "$1 234 567.89",
+    "def sign(private_key: ed25519.Ed25519PrivateKey, password: SSHKeyTypes) -> None:",
     "the call for 2025-2026 reached 1 234 567 people",
     "mysql --port 3306 --protocol tcp",
     "git@github.com:org/repo.git icon@2x.png pkg@1.2.3 getty@tty1.service",

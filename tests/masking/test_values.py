@@ -89,6 +89,15 @@ def test_keeps_the_type_and_leaves_the_original(value):
     assert repr(value) == before
 
 
+def test_a_data_frame_with_repeated_names():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame([[ADA, 1, 4155550134], ["x", 2, 0]], [7, 7], ["a", "a", "phone"])
+    masked = returned(frame)
+    assert shape(str(masked.to_numpy().tolist())) == "[['<EMAIL>', 1, '<PHONE>'], ['x', 2, 0]]"
+    assert (list(masked.index), list(masked.columns)) == ([7, 7], ["a", "a", "phone"])
+    assert shape(returned(frame.iloc[:, 0]).iloc[0]) == "<EMAIL>"
+
+
 def test_database_rows():
     database = sqlite3.connect(":memory:")
     database.row_factory = sqlite3.Row
