@@ -34,7 +34,7 @@ _HAS = re.compile(rf"{_SKIP}|\bhas\(\s*((?:args|caller|tool)(?:\.\w+)+)\s*\)")
 _CONSTANT = re.compile(rf"{_SKIP}|\b(matches|timestamp|duration|get[A-Z]\w+)\(\s*({_TEXT})\s*\)")
 _NOT_CEL = re.compile(rf"{_SKIP}|\b(and|or|not|True|False|None)\b|(?<![=!<>])(=)(?!=)")
 _MIXED_NUMBERS = (
-    r"'(_[<>=!]=?_|@in|_\?_:_)' applied to '\((bool, )?(u?int|double), (list\()?(u?int|double)\)"
+    r"'(_[<>=!]=?_|@in|_\?_:_)' applied to '\((\w+, )?(u?int|double), (list\()?(u?int|double)\)"
 )
 _IN_CEL = {"and": "&&", "or": "||", "not": "!", "=": "==", "None": "null"}
 _COMMON = "contains startsWith endsWith matches size exists all lowerAscii timestamp duration"

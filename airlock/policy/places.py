@@ -104,14 +104,19 @@ class _Folders:
 
     def _folders(self, context: AirlockContext) -> Iterator[tuple[str, bool]]:
         """Each folder, and whether it is open. One whose id the caller lacks is not theirs."""
-        ids = vars(context) | {"agent_id": context.principal_agent}
+        ids, found = vars(context) | {"agent_id": context.principal_agent}, []
         for fixed, own, holders in self._entries:
             if all(_is_name(ids[name]) for name in re.findall(r"\{(\w+)\}", own)):
-                folder = os.path.join(os.path.realpath(fixed), own.format_map(ids))
-                yield (
-                    os.path.normpath(folder),
-                    EVERYONE in holders or not holders.isdisjoint(context.roles),
-                )
+                folder, by_id = os.path.realpath(fixed), []
+                for part in PurePath(own).parts:
+                    folder = os.path.join(folder, part.format_map(ids))
+                    by_id += [folder.casefold()] * ("{" in part)
+                found.append((folder, by_id, holders))
+        # A user called "shared" does not own the folder that the policy calls that.
+        named = {folder.casefold() for folder, by_id, _ in found if folder.casefold() not in by_id}
+        for folder, by_id, holders in found:
+            holds = EVERYONE in holders or not holders.isdisjoint(context.roles)
+            yield folder, holds and named.isdisjoint(by_id)
 
 
 def _is_name(text: str | None) -> bool:

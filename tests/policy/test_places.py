@@ -26,6 +26,7 @@ def guard(load, root):
         directories:
           - {{path: '{root}/shared/', read: viewer, write: editor, list: '*'}}
           - {{path: shared/locked, read: editor}}
+          - {{path: home/notices, read: '*'}}
           - {{path: '{root}/home/{{user_id}}', read: '*', write: '*'}}
         """)
     )
@@ -54,6 +55,9 @@ def guard(load, root):
         ("ada", "viewer", "write", "home/ada/a", True),
         ("ada", "viewer", "read", ["home/ada/a", "home/bob/diary"], False),
         ("ada", "viewer", "read", {"path": "home/ada/a"}, False),
+        ("notices", "viewer", "read", "home/notices/a", True),
+        ("notices", "viewer", "write", "home/notices/a", False),
+        ("Notices", "viewer", "write", "home/Notices/a", False),
         ("eve", "viewer", "read", "home/eve/diary", False),
         *[
             (user, "viewer", "read", "home/bob/diary", False)
