@@ -86,13 +86,15 @@ def missing_extra(extra: str, feature: str) -> SetupError:
 
 # By name, so that no framework has to be imported.
 _CONTROL_FLOW = {
+    ("agents", "_AgentToolCheckpointError"),
     ("langgraph", "GraphBubbleUp"),
     ("mcp", "UrlElicitationRequiredError"),
     ("pydantic_ai", "ApprovalRequired"),
     ("pydantic_ai", "CallDeferred"),
     ("pydantic_ai", "SkipToolExecution"),
+    ("pydantic_ai", "_ValidationDeferral"),
 }
-_ADVICE = {("pydantic_ai", "ModelRetry")}
+_ADVICE = {("pydantic_ai", "ModelRetry"), ("pydantic_ai", "ToolRetryError")}
 
 
 def _is_among(error: BaseException, names: set[tuple[str, str]]) -> bool:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any
 
 from airlock import replies
 from airlock.approvals.transaction import journal
 from airlock.assembly.route import Route
-from airlock.core.call import Call
+from airlock.core.call import Call, running
 from airlock.core.context import entered
 from airlock.core.errors import Blocked, is_control_flow
 from airlock.core.tool import Kind
@@ -33,8 +33,15 @@ class Delivery:
         must_raise = journal.get() is not None
         if call.error and (must_raise or not self.return_dict or is_control_flow(call.error)):
             raise call.error
-        if call.refusal and (must_raise or self.raises):
-            raise Blocked(call.refusal)
+        if call.refusal:
+            from airlock.doors import hosts, relay
+
+            if getattr(running.get(), "inner", None) is call:
+                raise relay.Stopped
+            if not (must_raise or self.return_dict) and (fitted := hosts.fit(call.refusal)):
+                return fitted
+            if must_raise or self.raises:
+                raise Blocked(call.refusal)
         response = replies.response(call)
         return dict(response) if self.return_dict else response
 
@@ -45,11 +52,13 @@ class Delivery:
 def wrap(route: Route, function: Callable[..., Any], delivery: Delivery) -> Callable[..., Any]:
     tool, gather, outcome = route.tool, route.tool.parameters.gather, delivery.outcome
     caller, admit, finish = entered.get, blocking.admit, blocking.finish
+    outer_call = running.get
 
     def guarded(*args: Any, **kwargs: Any) -> Any:
         call = Call(tool, caller()[0], kwargs)
         gather(call, args)
-        if (pipeline := admit(route, call)) and not finish(pipeline, call):
+        way = route if outer_call() is None else _within(route, call)
+        if (pipeline := admit(way, call)) and not finish(pipeline, call):
             return awaited(pipeline, call)
         return outcome(call)
 
@@ -60,7 +69,7 @@ def wrap(route: Route, function: Callable[..., Any], delivery: Delivery) -> Call
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         call = Call(tool, caller()[0], kwargs)
         gather(call, args)
-        await awaiting.run(route, call)
+        await awaiting.run(route if outer_call() is None else _within(route, call), call)
         return outcome(call)
 
     wrapper: Any = guarded if tool.kind is Kind.SYNC else guarded_async
@@ -74,6 +83,12 @@ def wrap(route: Route, function: Callable[..., Any], delivery: Delivery) -> Call
     if tool.inject:
         _hide(wrapper, function, set(tool.inject))
     return wrapper  # type: ignore[no-any-return]
+
+
+def _within(route: Route, call: Call) -> Route:
+    """The route of a call that is made during another, which may be an adapter's for this tool."""
+    join = getattr(running.get(), "join", None)
+    return join(route, call) if join else route
 
 
 def _hide(wrapper: Any, function: Callable[..., Any], names: set[str]) -> None:
@@ -90,7 +105,7 @@ class _Stream:
     """
 
     # In slots, so that stacking one guard on another does not copy them over.
-    __slots__ = ("__code__", "__dict__", "__weakref__", "_start", "_tool")
+    __slots__ = ("__code__", "__dict__", "__weakref__", "_route", "_start")
     __defaults__ = __kwdefaults__ = None
 
     def __init__(self, route: Route, delivery: Delivery) -> None:
@@ -99,13 +114,17 @@ class _Stream:
         drive: Callable[..., Any] = stream if route.tool.kind is Kind.STREAM else stream_async
         self.__code__ = drive.__code__
         self.__annotations__ = {}
-        self._start = lambda call: drive(route, call, delivery.last_items)
-        self._tool = route.tool
+        self._start = partial(drive, ending=delivery.last_items)
+        self._route = route
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = Call(self._tool, entered.get()[0], kwargs)
-        self._tool.parameters.gather(call, args)
-        return self._start(call)
+        call = Call(self._route.tool, entered.get()[0], kwargs)
+        call.tool.parameters.gather(call, args)
+        return self._start(_within(self._route, call), call)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __get_pydantic_core_schema__(self, source: object, handler: Any) -> Any:
+        """Frameworks read a tool's parameters through pydantic, which takes only real functions."""
+        return handler.generate_schema(update_wrapper(lambda *a, **k: self(*a, **k), self))

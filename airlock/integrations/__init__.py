@@ -1,0 +1,1 @@
+"""Airlock inside agent frameworks and coding agents. Each module imports only its own."""

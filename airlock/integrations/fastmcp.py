@@ -1,0 +1,132 @@
+"""FastMCP's servers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
+from fastmcp.server.providers.addressing import parse_hashed_backend_name
+from fastmcp.server.providers.fastmcp_provider import FastMCPProviderTool
+from fastmcp.server.server import _message_version
+from fastmcp.tools import Tool, ToolResult
+from fastmcp.tools.base import InputRequiredToolResult, RawStructuredToolResult
+from fastmcp.utilities.versions import VersionSpec
+from mcp.types import CallToolResult, InputRequiredResult
+
+from airlock.core.call import running
+from airlock.core.context import AirlockContext
+from airlock.guard import Airlock
+from airlock.integrations import serving
+from airlock.integrations.adapter import Adapter
+from airlock.integrations.entries import Entry
+from airlock.mcp.jsonrpc import Message
+from airlock.mcp.protocol import error_result
+
+
+class AirlockMiddleware(Middleware):
+    """Guards every tool of a server: `FastMCP(..., middleware=[AirlockMiddleware(guard)])`."""
+
+    def __init__(self, guard: Airlock) -> None:
+        self._adapter = Adapter(guard)
+
+    async def on_list_tools(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Sequence[Tool]]
+    ) -> Sequence[Tool]:
+        caller, shown = serving.caller(self._adapter, _request(context)), []
+        for tool in await call_next(context):
+            if (entry := self._entry(tool, await _source(tool))).offer(caller):
+                schema = serving.masked_schema(entry, caller, tool.output_schema)
+                shown.append(tool.model_copy(update={"output_schema": schema}))
+        return shown
+
+    async def on_call_tool(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, ToolResult]
+    ) -> ToolResult:
+        message, request = context.message, _request(context)
+        caller = serving.caller(self._adapter, request)
+        if (tool := await _find(context)) is None:
+            return await self._unknown(context, caller)
+        source = await _source(tool)
+        call = serving.ServerCall(self._entry(tool, source), caller, message.arguments)
+        if request and running.get() is None:  # a tool's own calls cannot answer the client
+            # A function that runs on the event loop cannot wait for that loop to ask.
+            request.params = call.take_round(request, getattr(source, "run_in_thread", True))
+
+        reply: Any = None
+
+        async def handler(arguments: Message) -> Message:
+            nonlocal reply
+            changed = message.model_copy(update={"arguments": arguments})
+            return _as_data(reply := await call_next(context.copy(message=changed)))
+
+        data = await call.serve(handler)
+        if reply is None or isinstance(reply, ToolResult) or data.get("isError"):
+            return _as_result(data)
+        return type(reply).model_validate(data)  # type: ignore[no-any-return]  # an extension's
+
+    def _entry(self, tool: Tool, source: Tool) -> Entry:
+        described = (tool.parameters, getattr(source, "fn", None))
+        return self._adapter.entry(tool.name, described, lambda described, _: described)
+
+    async def _unknown(self, context: MiddlewareContext[Any], caller: AirlockContext) -> ToolResult:
+        offered = [tool.name for tool in await _server(context).list_tools()]
+        return _as_result(
+            error_result(self._adapter.unknown(context.message.name, offered, caller))
+        )
+
+
+def _server(context: MiddlewareContext[Any]) -> Any:
+    assert context.fastmcp_context
+    return context.fastmcp_context.fastmcp
+
+
+def _request(context: MiddlewareContext[Any]) -> Any:
+    """The SDK's own request; None where the host itself calls the server."""
+    request = context.fastmcp_context and context.fastmcp_context.request_context
+    return request and request._srctx
+
+
+async def _find(context: MiddlewareContext[Any]) -> Any:
+    """The tool that FastMCP will run."""
+    server, name = _server(context), context.message.name
+    version = _message_version(context.message.meta, None)
+    tool = await server.get_tool(name, version=version)
+    if tool is None and (address := parse_hashed_backend_name(name)):
+        return await server.get_tool_by_hash(*address, version=version)
+    return tool
+
+
+async def _source(tool: Any) -> Any:
+    """The tool behind one that is mounted or transformed."""
+    if isinstance(tool, FastMCPProviderTool):
+        version = VersionSpec(eq=tool.version) if tool.version else None
+        return await _source(await tool._server.get_tool(tool._original_name, version=version))
+    return await _source(parent) if (parent := getattr(tool, "parent_tool", None)) else tool
+
+
+def _as_data(result: Any) -> Message:
+    if isinstance(result, InputRequiredToolResult):
+        result = result.input_required
+    elif isinstance(result, ToolResult):
+        result = CallToolResult(
+            content=result.content,
+            structured_content=result.structured_content,
+            is_error=result.is_error,
+            _meta=result.meta,
+        )
+    data: Message = result.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return data
+
+
+def _as_result(data: Message) -> ToolResult:
+    if data.get("resultType") == "input_required":
+        return InputRequiredToolResult(InputRequiredResult.model_validate(data))
+    result = CallToolResult.model_validate(data)
+    is_object = isinstance(result.structured_content, dict | None)
+    return (ToolResult if is_object else RawStructuredToolResult).model_construct(
+        content=result.content,
+        structured_content=result.structured_content,
+        meta=result.meta,
+        is_error=result.is_error,
+    )

@@ -1,0 +1,163 @@
+"""A `tools/call` inside an MCP server that is built on the SDK, as FastMCP is too."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+from collections.abc import Awaitable, Callable
+from copy import deepcopy
+from typing import Any
+
+from mcp.server.auth.middleware.auth_context import get_access_token
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+
+from airlock import replies
+from airlock.approvals.request import ApprovalRequest
+from airlock.core.call import Call
+from airlock.core.claims import Swap
+from airlock.core.context import AirlockContext
+from airlock.core.errors import Pause, is_control_flow
+from airlock.integrations.adapter import Adapter
+from airlock.integrations.entries import Entry
+from airlock.integrations.exchange import Exchange, Parcel
+from airlock.mcp.contents import Contents
+from airlock.mcp.jsonrpc import Message, member
+from airlock.mcp.protocol import HANDSHAKE_REVISIONS, error_result
+from airlock.mcp.schemas import widened
+
+_OURS = "airlock-approval"  # our key among `inputRequests`, and the start of our `requestState`
+_ROUND = ("requestState", "inputResponses")
+_NO_FIELDS = {"type": "object", "properties": {}}
+
+
+def is_stateless(request: ServerRequestContext[Any, Any]) -> bool:
+    return request.protocol_version not in HANDSHAKE_REVISIONS
+
+
+def caller(adapter: Adapter, request: ServerRequestContext[Any, Any] | None) -> AirlockContext:
+    """Where a client can open sessions at will, its user stands for the session."""
+    user = token.subject or token.client_id if (token := get_access_token()) else None
+    if request is None or (request.request is None and is_stateless(request)):
+        return adapter.caller(adapter.own_session, user)  # not HTTP: there is one client
+    connection = request.session._connection
+    if request.request is None:
+        return adapter.caller(connection.state.setdefault(_OURS, os.urandom(12).hex()), user)
+    return adapter.caller(connection.session_id or user, user)
+
+
+class ServerCall(Exchange):
+    """Its replies are results as JSON data.
+
+    The server seals `requestState` and ties it to the call's name and arguments. Ours holds the
+    question that was put, and the tool's own round if it has one.
+    """
+
+    rpc: ServerRequestContext[Any, Any] | None = None
+    _state: Message = {}  # noqa: RUF012 - never changed
+    _answer: Message = {}  # noqa: RUF012
+    _question: ApprovalRequest | None = None
+
+    def take_round(self, request: ServerRequestContext[Any, Any], can_wait: bool = True) -> Message:
+        """Ask the request's client where a call needs approval. Gives the tool's own `params`."""
+        self.rpc, params = request, dict(request.params or {})
+        capabilities = request.session.client_capabilities
+        modes = capabilities.elicitation if capabilities else None
+        if modes is not None and (modes.form is not None or modes.url is None):
+            if is_stateless(request):
+                self.approver = self._ask_in_next_round
+            elif can_wait and request.session.can_send_request:
+                self._loop, self.approver = asyncio.get_running_loop(), self._ask_now
+        if (state := str(params.get("requestState"))).startswith(_OURS):
+            self._state = json.loads(state.removeprefix(_OURS))
+            self._answer = self._state.get("answer") or member(params, "inputResponses", _OURS)
+            params.pop("requestState")
+            if "answer" not in self._state:
+                params.pop("inputResponses", None)
+            params |= self._state["round"]
+        self._round = {key: params[key] for key in _ROUND if key in params}
+        return params
+
+    async def serve(self, handler: Callable[[Message], Awaitable[Message]]) -> Message:
+        try:
+            outcome = await self.arun(handler)
+        except MCPError as error:
+            if not is_control_flow(error):
+                error.error = self.hide(error.error)
+            raise
+        except Pause:
+            assert self._question
+            form = {"message": _prompt(self._question), "requestedSchema": _NO_FIELDS}
+            return {
+                "resultType": "input_required",
+                "inputRequests": {_OURS: {"method": "elicitation/create", "params": form}},
+                "requestState": self._seal(round=self._round),
+            }
+        stateless = bool(self.rpc and is_stateless(self.rpc))
+        if not outcome.ok:
+            return error_result(outcome, stateless)
+        result: Message = outcome.result
+        if _needs_input(result) and self._question:
+            own = {key: result[key] for key in _ROUND[:1] if key in result}
+            return result | {"requestState": self._seal(round=own, answer=self._answer)}
+        if "content" in result and (note := self.note):
+            return result | {"content": [*result["content"], {"type": "text", "text": note}]}
+        return {"resultType": "complete"} | result if stateless and self.replayed else result
+
+    def open(self, reply: Message) -> Parcel:
+        if _needs_input(reply):
+            replies.release(self)  # the call comes again with the input, and is charged then
+        record = deepcopy(reply) if self.tool.facts.once else None
+        contents = Contents(reply)
+
+        def close(values: list[Any]) -> Message:
+            if values is not contents.values:
+                contents.put_back(values)
+            return reply
+
+        return Parcel(contents.values, close, bool(reply.get("isError")), record)
+
+    async def _ask_now(self, question: ApprovalRequest) -> bool:
+        assert self.rpc
+        asking = self.rpc.session.elicit_form(_prompt(question), _NO_FIELDS, self.rpc.request_id)
+        # A decorated function asks from a worker thread.
+        answer = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asking, self._loop))
+        return answer.action == "accept"
+
+    def _ask_in_next_round(self, question: ApprovalRequest) -> bool:
+        self._question, services = question, self.route.services
+        if self._answer and self._state["question"] == _identity(question):
+            use = Swap((_OURS, self._state["nonce"]), None, b"used", services.config.approval_ttl)
+            if services.store.reserve([use], services.now()) is None:
+                return self._answer.get("action") == "accept"
+        raise Pause
+
+    def _seal(self, **state: Any) -> str:
+        assert self._question
+        state.update(question=_identity(self._question), nonce=os.urandom(12).hex())
+        return _OURS + json.dumps(state)
+
+
+def _needs_input(result: Message) -> bool:
+    return result.get("resultType") == "input_required"
+
+
+def _identity(question: ApprovalRequest) -> list[str]:
+    return [question.binding, *question.rules]
+
+
+def _prompt(question: ApprovalRequest) -> str:
+    return f"Airlock: allow this call?\n{question.describe()}"
+
+
+def masked_schema(entry: Entry, context: AirlockContext, schema: Message | None) -> Message | None:
+    """An output schema that the tool's results still fit when they are masked."""
+    call = Call(entry.tool, context, {})
+    masker, services = entry.select(call).masker, entry.services
+    config = services.config_for(next(iter(services.policies_for(call.context)), None))
+    if schema is None or config.max_output_chars:
+        return None
+    if not config.sanitize_output:
+        return schema
+    return widened(schema, lambda value: masker.text(call, value) != value)  # type: ignore[no-any-return]

@@ -1,0 +1,162 @@
+"""What each framework's adapter adds to a call, beside what the decorator adds.
+
+A framework's own dispatch takes far longer than either, and varies by more. So each hook is timed
+alone, with the objects that a real run gave it and a handler that returns that run's reply.
+"""
+
+import asyncio
+import os
+import time
+from copy import deepcopy
+from functools import partial
+
+from airlock import Airlock
+from benchmarks.harness import Row, microseconds, show
+
+os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", OPENAI_AGENTS_DISABLE_TRACING="1")
+
+ARGS = {"order_id": "A1", "amount": 20, "note": "damaged in transit"}
+
+
+async def refund(order_id: str, amount: int, note: str = "") -> str:
+    """Refund an order."""
+    return "refunded"
+
+
+def cost(start):
+    """Of a coroutine that never waits."""
+
+    def run():
+        try:
+            start().send(None)
+        except StopIteration:
+            return
+        raise RuntimeError("The coroutine waited.")
+
+    return microseconds(run)
+
+
+def returning(reply):
+    async def handler(*args):
+        return reply
+
+    return handler
+
+
+async def langchain(guard):
+    from langchain.tools import tool
+    from langchain_core.messages import AIMessage
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+
+    from airlock.integrations.langchain import AirlockMiddleware
+
+    hook, times = AirlockMiddleware(guard).awrap_tool_call, []
+
+    async def measure(request, handler):
+        reply = await handler(request)
+        times.append(cost(partial(hook, request, returning(reply))))
+        return reply
+
+    node = ToolNode([tool(refund)], awrap_tool_call=measure)
+    graph = StateGraph(MessagesState).add_node("tools", node).add_edge(START, "tools").compile()
+    asking = AIMessage("", tool_calls=[{"name": "refund", "args": ARGS, "id": "1"}])
+    await graph.ainvoke({"messages": [asking]}, {"configurable": {"thread_id": "t"}})
+    return times[0]
+
+
+async def openai_agents(guard):
+    import json
+
+    from agents import function_tool
+    from agents.tool_context import ToolContext
+
+    from airlock.integrations.openai_agents import guard_tools
+
+    tool, text = function_tool(refund), json.dumps(ARGS)
+    tool.on_invoke_tool = returning("refunded")
+    context = ToolContext(None, tool_name="refund", tool_call_id="1", tool_arguments=text)
+    return cost(partial(guard_tools(guard, [tool])[0].on_invoke_tool, context, text))
+
+
+async def pydantic_ai(guard):
+    from pydantic_ai import Agent, RunContext
+    from pydantic_ai.messages import ToolCallPart
+    from pydantic_ai.models.test import TestModel
+
+    from airlock.integrations.pydantic_ai import AirlockCapability
+
+    agent, times = Agent(TestModel(call_tools=["measure"]), tools=[refund]), []
+    hooks = AirlockCapability(guard)
+
+    @agent.tool
+    async def measure(ctx: RunContext) -> None:
+        definition = ctx.tool_manager.get_tool_def("refund")
+        given = {"call": ToolCallPart("refund", ARGS), "tool_def": definition, "args": ARGS}
+        validated, result = returning(ARGS), returning("refunded")
+
+        async def both():
+            await hooks.wrap_tool_validate(ctx, handler=validated, **given)
+            await hooks.wrap_tool_execute(ctx, handler=result, **given)
+
+        times.append(cost(both))
+
+    await agent.run("Hello")
+    return times[0]
+
+
+async def mcp_sdk(guard):
+    from mcp import Client
+    from mcp.server.mcpserver import MCPServer
+
+    from airlock.integrations.mcp import AirlockMiddleware
+
+    hook, times = AirlockMiddleware(guard), []
+
+    async def measure(ctx, call_next):
+        reply = await call_next(ctx)
+        if ctx.method == "tools/call":
+            times.append(cost(partial(hook, ctx, partial(returning(deepcopy(reply)), call_next))))
+        return reply
+
+    server = MCPServer("shop", middleware=[measure], log_level=None)
+    server.add_tool(refund)
+    async with Client(server) as client:
+        await client.call_tool("refund", ARGS)
+    return times[0]
+
+
+async def fastmcp(guard):
+    from fastmcp import Client, FastMCP
+    from fastmcp.server.middleware import Middleware
+
+    from airlock.integrations.fastmcp import AirlockMiddleware
+
+    hook, times = AirlockMiddleware(guard).on_call_tool, []
+
+    class Measure(Middleware):
+        async def on_call_tool(self, context, call_next):
+            handler = returning(reply := await call_next(context))
+            rounds = []
+            for _ in range(7):  # looking the tool up waits for the event loop
+                start = time.process_time()
+                for _ in range(200):
+                    await hook(context, handler)
+                rounds.append((time.process_time() - start) / 200 * 1e6)
+            times.append(min(rounds))
+            return reply
+
+    async with Client(FastMCP(tools=[refund], middleware=[Measure()])) as client:
+        await client.call_tool("refund", ARGS)
+    return times[0]
+
+
+def rows():
+    decorator = cost(partial(Airlock()(refund), **ARGS)) - cost(partial(refund, **ARGS))
+    for measure in (langchain, openai_agents, pydantic_ai, mcp_sdk, fastmcp):
+        added = asyncio.run(measure(Airlock()))
+        yield Row(f"Adapter: {measure.__name__}", added, "µs", "the decorator", decorator, 2)
+
+
+if __name__ == "__main__":
+    show(rows())
