@@ -16,7 +16,7 @@ from airlock.mcp.contents import Contents
 from airlock.mcp.exchange import Exchange
 from airlock.mcp.headers import check_parameters
 from airlock.mcp.jsonrpc import INVALID_PARAMS, Fault, Message, member, success
-from airlock.mcp.protocol import CAPABILITIES, envelope_of, error_result, meta_of
+from airlock.mcp.protocol import CAPABILITIES, error_result, meta_of
 from airlock.mcp.server import Unanswered
 
 if TYPE_CHECKING:
@@ -44,8 +44,7 @@ class ToolCall:
         name = self._params.get("name")
         if type(name) is not str or jsonrpc.has_lookalike(self._params, _PARAMS):
             raise Fault(INVALID_PARAMS, "tools/call takes one name, as text, and its arguments.")
-        entry = session.catalog.known(name)
-        if not (entry := entry or await session.catalog.find(name, envelope_of(exchange.message))):
+        if not (entry := await session.catalog.find(name, exchange.message)):
             raise await self._unknown(name)
         self._definition = entry.definition
         if exchange.headers is not None:
@@ -101,7 +100,7 @@ class ToolCall:
 
     async def _relay_round(self, call: Call, response: Message) -> None:
         session = self._session
-        await session.outlet.mask(response, call)
+        response = await session.outlet.mask(response, call)
         try:
             async with asyncio.timeout(session.toolbox.config.approver_timeout):
                 await session.rounds.next(self._exchange, response["result"])
@@ -120,10 +119,9 @@ class ToolCall:
             return success(error_result(replies.response(call), stateless))
         else:
             self._session.outlet.put_back(self._contents, call.result)
-            # A result that `once` kept may come from a client of another revision.
-            response = success(
-                {"resultType": "complete"} | self._result if stateless else self._result
-            )
+            response = success(self._result)
+        if stateless:  # a result that `once` kept may be of another revision
+            member(response, "result").setdefault("resultType", "complete")
         if call.stripped and type(content := member(response, "result").get("content")) is list:
             content.append({"type": "text", "text": replies.response(call).fix_hints[-1]})
         return response

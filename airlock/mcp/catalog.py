@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from airlock import telemetry
 from airlock.arguments import from_schema
@@ -18,10 +19,11 @@ from airlock.core.context import ANONYMOUS, AirlockContext
 from airlock.core.errors import DO_NOT_RETRY, Refusal, SetupError
 from airlock.core.tool import Tool
 from airlock.doors.raw import any_arguments
-from airlock.mcp.jsonrpc import Message
+from airlock.mcp.jsonrpc import Fault, Message
 from airlock.mcp.pins import Pins
+from airlock.mcp.protocol import envelope_of
 from airlock.mcp.schemas import widened
-from airlock.mcp.server import Upstream, list_all
+from airlock.mcp.server import Declined, Tasks, Upstream, list_all
 
 if TYPE_CHECKING:
     from airlock.guard import Airlock
@@ -37,9 +39,8 @@ class Entry:
     route: Route
     toolbox: Toolbox
 
-    @property
-    def withheld(self) -> bool:
-        return isinstance(self.route, DeadEnd)
+    def offered_to(self, context: AirlockContext) -> bool:
+        return self.route.offer(context) is not None
 
     @cached_property
     def listed(self) -> Message:
@@ -74,9 +75,10 @@ class Toolbox:
                 telemetry.warn("reload_failed", what=what, reason=str(error))
         self._renew()
 
-    def enter(self, definitions: list[Message]) -> list[Entry]:
+    def enter(self, definitions: list[Message]) -> dict[str, Entry]:
         named = [each for each in definitions if type(each.get("name")) is str]
-        return list(map(self._entry, named, self._pins.check(named)))
+        entries = map(self._entry, named, self._pins.check(named))
+        return {entry.definition["name"]: entry for entry in entries}
 
     def _renew(self) -> None:
         services = self.guard.services
@@ -112,58 +114,60 @@ class Toolbox:
 
     def _withhold(self, name: str, why: str, rule: str | None, reason: str) -> Route:
         telemetry.warn("tool_withheld", tool=name, reason=reason)
-        return _Withheld(self.guard, name, f"{name} is withheld: {why}.", rule)
-
-
-class _Withheld(DeadEnd):
-    def __init__(self, guard: Airlock, name: str, error: str, rule: str | None) -> None:
-        self._refusal = Refusal("denied", error, DO_NOT_RETRY, rule=rule)
-        super().__init__(guard.services, Tool(name, "", any_arguments()), self._refusal)
-
-    def select(self, call: Call) -> Any:
-        self._refusal.__traceback__ = None  # it would grow with every call
-        return super().select(call)
+        refusal = Refusal("denied", f"{name} is withheld: {why}.", DO_NOT_RETRY, rule=rule)
+        return DeadEnd(self.guard.services, Tool(name, "", any_arguments()), refusal)
 
 
 class Catalog:
     def __init__(self, toolbox: Toolbox, upstream: Upstream) -> None:
+        self.version = 0  # a list that was asked for under an earlier one may be out of date
+        self.chores = Tasks()
         self._toolbox = toolbox
         self._upstream = upstream
         self._entries: dict[str, Entry] = {}
-        self._fresh_until = 0.0
-        self._changes = 0
+        self._recheck_at = time.monotonic() + _FRESH_FOR
         self._fetches = 0
+        self._fetched: dict[str, Entry] | None = None
         self._fetching = asyncio.Lock()
 
     def expire(self) -> None:
-        self._fresh_until = 0.0
-        self._changes += 1
+        self._entries, self._fetched = {}, None
+        self.version += 1
 
-    def page(self, definitions: list[Message], context: AirlockContext) -> list[Message]:
+    def page(self, tools: list[Message], context: AirlockContext, version: int) -> list[Message]:
         """What a caller may see of a page that the server has listed."""
-        entries = self._toolbox.enter(definitions)
-        self._entries |= {entry.definition["name"]: entry for entry in entries}
-        return [deepcopy(entry.listed) for entry in entries if self._offers(entry, context)]
+        entries = self._toolbox.enter(tools)
+        if version == self.version:
+            self._entries |= entries
+        return [deepcopy(entry.listed) for entry in entries.values() if entry.offered_to(context)]
 
-    def known(self, name: str) -> Entry | None:
-        return self._entries.get(name) if time.monotonic() < self._fresh_until else None
-
-    async def find(self, name: str, envelope: Message) -> Entry | None:
-        """Ask the server, as a client may call a tool that it never listed."""
-        fetches = self._fetches
-        async with self._fetching:
-            # A fetch that began after this call arrived will do for it.
-            if not self.known(name) and (self._fetches == fetches or not self._fresh_until):
-                self._fetches += 1
-                changes, self._fresh_until = self._changes, 0.0
-                found = await list_all(self._upstream, "tools/list", "tools", envelope)
-                self._entries = {e.definition["name"]: e for e in self._toolbox.enter(found)}
-                if changes == self._changes:
-                    self._fresh_until = time.monotonic() + _FRESH_FOR
-        return self._entries.get(name)
+    async def find(self, name: str, request: Message) -> Entry | None:
+        """A client may call a tool that it never listed, so the server may have to be asked."""
+        if name not in self._entries:
+            return (await self._fetch(envelope_of(request))).get(name)
+        if time.monotonic() > self._recheck_at:
+            self._recheck_at = time.monotonic() + _FRESH_FOR
+            self.chores.start(self._recheck(envelope_of(request)))
+        return self._entries[name]
 
     def names(self, context: AirlockContext) -> list[str]:
-        return [name for name, entry in self._entries.items() if self._offers(entry, context)]
+        return [name for name, entry in self._entries.items() if entry.offered_to(context)]
 
-    def _offers(self, entry: Entry, context: AirlockContext) -> bool:
-        return not entry.withheld and entry.route.offer(context) is not None
+    async def _recheck(self, envelope: Message) -> None:
+        with suppress(
+            Fault, Declined, OSError, SetupError
+        ):  # a call will meet the same, and say so
+            await self._fetch(envelope)
+
+    async def _fetch(self, envelope: Message) -> dict[str, Entry]:
+        earlier = self._fetches
+        async with self._fetching:
+            if self._fetched is not None and self._fetches > earlier:
+                return self._fetched  # it began after this one was asked for
+            self._fetches += 1
+            version, self._fetched = self.version, None
+            tools = await list_all(self._upstream, "tools/list", "tools", envelope)
+            entries = self._toolbox.enter(tools)
+            if version == self.version:
+                self._entries = self._fetched = entries
+            return entries

@@ -65,10 +65,12 @@ class Client:
         self._listening: Stream | None = None
         self._backlog: deque[Message] = deque(maxlen=_BACKLOG)
 
-    def stream(self, caller: AirlockContext) -> Stream:
+    def stream(self, caller: AirlockContext, may_stream: bool) -> Stream:
         """For a POST. The caller has the roles of this request's token, not of the first one."""
         self.session.context = replace(caller, session_id=self.id)
-        self.streams[stream := Stream(self)] = None
+        stream = Stream(self)
+        if may_stream:
+            self.streams[stream] = None
         return stream
 
     def listen(self) -> Stream:

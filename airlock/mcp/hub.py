@@ -79,6 +79,8 @@ class Hub:
         if envelope and (revision := envelope[protocol.REVISION]) != STATELESS_REVISION:
             versions = {"supported": [STATELESS_REVISION], "requested": revision}
             raise Fault(protocol.UNSUPPORTED_REVISION, "Unsupported protocol version", versions)
+        if message["method"] == "server/discover" and self._opening is None:
+            await self._require_stateless(message)
         now, members = asyncio.get_running_loop().time(), self._members.values()
         if message["method"] == "initialize":
             for each in members:
@@ -96,6 +98,18 @@ class Hub:
             for task in late:
                 task.add_done_callback(lambda task: self._announce(joining[task]))
 
+    async def _require_stateless(self, opening: Message) -> None:
+        """If this fails a client falls back to the handshake, under which all servers can ask."""
+
+        async def probe(each: Member) -> bool:
+            try:
+                return await asyncio.wait_for(each.needs_handshake(opening), _PATIENCE / 2)
+            except (Fault, TimeoutError) as error:
+                return isinstance(error, TimeoutError)
+
+        if any(await asyncio.gather(*map(probe, self._members.values()))):
+            raise Fault(METHOD_NOT_FOUND, "One of the servers needs the initialize handshake.")
+
     def _announce(self, late: Member) -> None:
         for kind in filter(late.offers, ("tools", "prompts", "resources")):
             changed = jsonrpc.request(f"notifications/{kind}/list_changed")
@@ -112,9 +126,6 @@ class Hub:
             asked = member(message, "params").get("protocolVersion")
             revision = asked if asked in HANDSHAKE_REVISIONS else HANDSHAKE_REVISIONS[-1]
             return result | {"protocolVersion": revision, "serverInfo": protocol.identity()}
-        if not all(each.stateless for each in joined.values()):
-            # The client falls back to the handshake, under which that server can ask it things.
-            raise Fault(METHOD_NOT_FOUND, "One of the servers needs the initialize handshake.")
         meta = {protocol.SERVER: protocol.identity()}
         return result | {"supportedVersions": [STATELESS_REVISION], "_meta": meta}
 

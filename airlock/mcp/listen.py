@@ -146,7 +146,7 @@ class App:
         client = self.clients.open(caller, stateless) if is_new else self._client(request, caller)
         if client is None:
             raise _Rejected(429, "Too many sessions are in use.", {"retry-after": "5"})
-        stream = _watched(request, client.stream(caller))
+        stream = _watched(request, client.stream(caller, _is_request(message)))
         if (exchange := client.session.receive(value, stream)) and stateless:
             exchange.headers = request.headers
             # A stateless client cancels by hanging up.

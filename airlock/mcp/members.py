@@ -22,22 +22,36 @@ class Member:
         self.greeting: Message = {}  # its result of `initialize` or `server/discover`
         self.stateless = False
         self._joining: asyncio.Task[None] | None = None
+        self._may_be_held = False
+        self._reported = False
 
     def offers(self, capability: str) -> bool:
         return capability in member(self.greeting, "capabilities")
 
     def join(self, opening: Message) -> asyncio.Task[None]:
-        """Greet it, unless that is done or under way. After a failure it is tried again."""
-        if self._joining is None or (self._joining.done() and not self.greeting):
+        """Greet it, unless that is under way. After a failure it is tried again."""
+        if self._joining is None or self._joining.done():
             self._joining = asyncio.create_task(self._join(opening))
         return self._joining
 
+    async def needs_handshake(self, opening: Message) -> bool:
+        """Asked before it joins, as a handshake of our own would hide the client's capabilities."""
+        try:
+            if not self.greeting:
+                self._may_be_held = True
+                await self._greet(opening)
+        except Declined:
+            self._may_be_held = False
+            return True
+        return not self.stateless
+
     def reset(self) -> None:
-        """A server may hold a connection to the era of its first request."""
+        """A server may hold a connection to the era in which it was greeted."""
         if self._joining:
             self._joining.cancel()
+        if self._joining or self._may_be_held:
+            self.server.forget()
         self._joining, self.greeting = None, {}
-        self.server.forget()
 
     async def request(
         self, message: Message, exchange: Exchange | None = None, *, tool: Message | None = None
@@ -75,7 +89,9 @@ class Member:
                 else:
                     await self._greet(own_handshake())
         except (Declined, Fault) as error:
-            telemetry.warn("server_left_out", server=self.server.name, reason=str(error))
+            if not self._reported:
+                telemetry.warn("server_left_out", server=self.server.name, reason=str(error))
+            self._reported = True
 
     async def _greet(self, opening: Message) -> None:
         greeting = result_of(await self.server.request(opening))

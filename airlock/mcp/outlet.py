@@ -15,7 +15,7 @@ from airlock.mcp.contents import Contents
 from airlock.mcp.jsonrpc import INTERNAL_ERROR, Fault, Message, member
 from airlock.mcp.protocol import with_params
 
-_BODIES = ("result", "error", "params")
+_FRAME = ("jsonrpc", "id", "method")
 _MOST_URIS = 100_000
 
 
@@ -35,9 +35,9 @@ class Outlet:
         return self.mask_now(message, call, source)
 
     def mask_now(self, message: Message, call: Call, source: str | None = None) -> Message:
-        """Changes `message`. With `source`, flow takes it for untrusted content from there."""
+        """Uses up `message`. With `source`, flow takes it for untrusted content from there."""
         toolbox = self._toolbox
-        contents = Contents(body := {key: message[key] for key in _BODIES if key in message})
+        contents = Contents(body := {key: message[key] for key in message if key not in _FRAME})
         if source and toolbox.flow:
             toolbox.flow.read(call.context, source, contents.values)
         # Only what a model reads as content is cut to a length.
@@ -49,8 +49,7 @@ class Outlet:
         self.put_back(contents, masked)
         if masked is not contents.values and "cacheScope" in member(body, "result"):
             body["result"]["cacheScope"] = "private"  # placeholders belong to one session
-        message |= body
-        return message
+        return {key: message[key] for key in _FRAME if key in message} | body
 
     def put_back(self, contents: Contents, masked: list[Any]) -> None:
         if masked is not contents.values:

@@ -93,7 +93,7 @@ class Session:
         tasks = [exchange.task for exchange in self.exchanges]
         for task in tasks:
             task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*tasks, self.catalog.chores.cancel(), return_exceptions=True)
         await self.upstream.close()
 
     def _receive_one(self, value: Any, channel: Channel) -> Exchange | None:
@@ -106,7 +106,7 @@ class Session:
             if (answer := self._questions.get(message.get("id"))) and not answer.done():
                 answer.set_result(message)
         elif "id" not in message and message["method"] == CANCELLED:
-            self._cancel(member(message, "params").get("requestId"))
+            self._cancel(member(message, "params"))
         else:
             return self._begin(Exchange(message, self.context, channel))
         channel.answer(None)
@@ -127,10 +127,11 @@ class Session:
         self.exchanges.discard(exchange)
         exchange.answer(None)  # if it was cancelled
 
-    def _cancel(self, id: Any) -> None:
+    def _cancel(self, params: Message) -> None:
+        id = params.get("requestId")
         for exchange in self.exchanges:
             if id is not None and exchange.channel and exchange.message.get("id") == id:
-                exchange.task.cancel()
+                exchange.task.cancel(params.get("reason"))
 
     async def _serve(self, exchange: Exchange) -> None:
         try:
@@ -159,16 +160,19 @@ class Session:
         if "id" not in message:
             await self.upstream.notify(message)
             return None
+        version = self.catalog.version
         response = await self.upstream.request(self.outlet.with_real_uri(message), exchange)
         if result := member(response, "result"):
-            self._amend(exchange, result)
+            self._amend(exchange, result, version)
         source = None if method.endswith(_HOUSEKEEPING) else method
         return await self.outlet.mask(response, stand_in(exchange.context), source)
 
-    def _amend(self, exchange: Exchange, result: Message) -> None:
+    def _amend(self, exchange: Exchange, result: Message, version: int) -> None:
         method = exchange.message["method"]
         if method == "tools/list":
-            result["tools"] = self.catalog.page(items_of(result, "tools"), exchange.context)
+            result["tools"] = self.catalog.page(
+                items_of(result, "tools"), exchange.context, version
+            )
             if exchange.stateless or "cacheScope" in result:
                 result["cacheScope"] = "private"
         elif method == "initialize":
@@ -189,7 +193,7 @@ class Session:
             self.catalog.expire()
         try:
             # Here and now, so that it keeps its place among the server's messages.
-            self.outlet.mask_now(message, stand_in(self.context))
+            message = self.outlet.mask_now(message, stand_in(self.context))
             if "id" not in message:
                 self._tell(message, exchange)
             elif self.revision is None:

@@ -81,7 +81,7 @@ class Tokens:
         }
         if len(static) < len(settings.tokens):
             raise SetupError(f"{self._file}: two entries have the same token.")
-        key = self._key(settings.jwt) if settings.jwt else None
+        key: Any = self._key(settings.jwt) if settings.jwt else None
         self._static, self._jwt, self._jwt_key = static, settings.jwt, key
         self.issuer = settings.jwt.issuer if settings.jwt else None
         self.blocking = isinstance(key, jwt.PyJWKClient)  # whether `caller` may fetch keys
@@ -94,22 +94,17 @@ class Tokens:
         return self._verify(self._jwt, token) if self._jwt else None
 
     def _verify(self, settings: _Jwt, token: str) -> AirlockContext | None:
-        key: Any = self._jwt_key
         try:
             claims = jwt.decode(
                 token,
-                key.get_signing_key_from_jwt(token).key if self.blocking else key,
+                self._key_for(token),
                 _SHARED if settings.secret_env else _PUBLIC,
                 {"require": ["exp", "iss", "aud"]},
                 audience=settings.audience,
                 issuer=settings.issuer,
                 leeway=_LEEWAY,
             )
-        except (
-            jwt.PyJWTError,
-            TypeError,
-            ValueError,
-        ) as error:  # the last two: a key of another kind
+        except (jwt.PyJWTError, ValueError) as error:
             telemetry.warn("token_refused", reason=type(error).__name__)
             return None
         names = settings.claims
@@ -124,6 +119,12 @@ class Tokens:
             )
             return None
         return AirlockContext(agent, user, workspace, None, map(str, roles))
+
+    def _key_for(self, token: str) -> jwt.Key | jwt.PyJWK:
+        if isinstance(self._jwt_key, jwt.PyJWKClient):
+            return self._jwt_key.get_signing_key_from_jwt(token)
+        # It refuses an algorithm of another family than the key's.
+        return jwt.Key.load(self._jwt_key, str(jwt.get_unverified_header(token).get("alg")))
 
     def _digest(self, entry: _Static) -> str:
         if (entry.env is None) == (entry.sha256 is None):
