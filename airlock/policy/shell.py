@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import shlex
+import time
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -19,6 +20,9 @@ from tree_sitter import Language, Node, Parser
 from airlock.policy.launchers import UNKNOWN, Command, Word, unwrap
 
 LONGEST_LINE = 128 << 10  # bytes; Linux passes no longer argument to `bash -c`
+_SECONDS = 1  # of CPU time for a line: on some, the parser's time grows with the square
+_CHUNK = 256
+_MOST_PIPES = 1000  # its memory grows with the square of an unfinished pipeline
 
 _BASH = Language(tree_sitter_bash.language())
 _BLOCKS = {"program", "list", "pipeline", "subshell", "compound_statement", "negated_command"}
@@ -54,7 +58,7 @@ class _Unreadable(Exception):
 def commands(line: str) -> list[dict[str, Any]]:
     """A field that cannot be known is left out, so that a condition which needs it fails."""
     try:
-        found = _Line(line).commands
+        found = _Line(line, time.thread_time() + _SECONDS).commands
     except (_Unreadable, RecursionError, UnicodeError):
         found = [UNKNOWN]
     return [_fields(command) for command in found]
@@ -78,13 +82,20 @@ def _require(condition: object) -> None:
 
 
 class _Line:
-    def __init__(self, line: str) -> None:
-        self._source = line.encode()
+    def __init__(self, line: str, deadline: float) -> None:
+        self._source, self._deadline = line.encode(), deadline
         _require(len(self._source) <= LONGEST_LINE and "\0" not in line)
-        root = Parser(_BASH).parse(self._source).root_node
-        _require(not root.has_error)
+        _require(line.count("|") <= _MOST_PIPES)
+        root = Parser(_BASH).parse(self._read).root_node
+        _require(not root.has_error and time.thread_time() < deadline)
         self.commands: list[Command] = []
         self._block(root.children, 0, len(self._source))
+
+    def _read(self, start: int, point: object) -> bytes:
+        return self._source[start : start + _CHUNK] if time.thread_time() < self._deadline else b""
+
+    def _inner(self, line: str) -> list[Command]:
+        return _Line(line, self._deadline).commands
 
     def _text(self, start: int, end: int) -> str:
         return self._source[start:end].decode()
@@ -172,7 +183,7 @@ class _Line:
             words.append(word)
         command = Command(tuple(words or [""]), tuple(assigns), (*files["<"],), (*files[">"],))
         if words or assigns or any(files.values()):
-            self.commands += unwrap(command, lambda line: _Line(line).commands)
+            self.commands += unwrap(command, self._inner)
         return command
 
     def _redirect(self, node: Node, files: dict[str, list[Word]]) -> list[Node]:
@@ -262,7 +273,7 @@ class _Line:
                 _require(_INERT.fullmatch(text))
             elif text[0] == "`":
                 _require(re.fullmatch(r"`[^`\\]*`", text))
-                self.commands += _Line(text[1:-1]).commands
+                self.commands += self._inner(text[1:-1])
             else:
                 _require(not text.startswith("$((") and text[1] == "(")
                 opening, *inner, closing = part.children

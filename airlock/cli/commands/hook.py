@@ -1,0 +1,99 @@
+"""`airlock hook claude-code`. Only exit status 2 blocks a call, so every failure must end in it."""
+
+import json
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from airlock.cli import options
+from airlock.core.errors import AirlockError
+
+_SECONDS = 25  # the agent lets a call through when it tires of waiting for a hook
+_LARGEST_EVENT = 128 << 20
+_WITHHELD = "[withheld by Airlock]"
+# Claude Code shows the original output if ours does not fit the tool's schema, with these enums.
+_ENUMS = {"type", "mode", "status", "media_type", "mimeType", "cell_type", "cellType", "edit_mode"}
+
+
+class _Hook(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if sys.stdin.isatty():
+                raise
+            _fail(_read_event(), error.format_message())
+
+
+@click.command("hook", cls=_Hook)
+@click.argument("agent", type=click.Choice(["claude-code"]))
+@click.option("--policy", required=True, help="A policy file, or a shipped policy's name.")
+@options.store
+@options.audit
+@options.user
+@options.roles
+@options.workspace
+@click.option("--verbose", is_flag=True, help="Log refusals and faults to standard error.")
+def command(agent: str, verbose: bool, **settings: Any) -> None:
+    """Apply a policy to a coding agent's own tools.
+
+    Reads one hook event from standard input. Register it for PreToolUse, PostToolUse,
+    PostToolUseFailure and UserPromptSubmit.
+    """
+    event = _read_event()
+    try:
+        if hasattr(signal, "alarm"):
+            signal.signal(signal.SIGALRM, lambda *_: _fail(event, "It took too long."))
+            signal.alarm(_SECONDS)
+        import logging
+
+        from airlock.coding.hook import answer
+        from airlock.coding.project import Settings
+
+        logging.getLogger("airlock").disabled = not verbose  # the log's library is slow to import
+        if output := answer(event, Settings(**settings)):
+            print(json.dumps(output), flush=True)
+    except BaseException as fault:
+        # Another library's message may quote what should have been masked.
+        _fail(event, str(fault) if isinstance(fault, AirlockError | OSError) else type(fault).__name__)
+    os._exit(0)  # all is written, and the agent need not wait for Python to tidy up
+
+
+def _read_event() -> dict[str, Any]:
+    try:
+        event = json.loads(sys.stdin.buffer.read(_LARGEST_EVENT))
+    except (Exception, KeyboardInterrupt):
+        event = None
+    if not isinstance(event, dict):
+        _fail({}, f"Standard input must hold one JSON object of at most {_LARGEST_EVENT >> 20} MiB.")
+    return event
+
+
+def _fail(event: dict[str, Any], reason: str) -> NoReturn:
+    try:
+        kind, told = event.get("hook_event_name"), f"The Airlock hook failed. {reason}"
+        print(told, file=sys.stderr, flush=True)
+        stop = {"continue": False, "stopReason": told}
+        if kind == "PostToolUse":
+            blank = {"updatedToolOutput": _withheld(event.get("tool_response", ""))}
+            print(json.dumps({"hookSpecificOutput": {"hookEventName": kind, **blank}}), flush=True)
+        elif kind == "PostToolUseFailure":
+            print(json.dumps(stop), flush=True)
+    finally:
+        os._exit(2)
+
+
+def _withheld(value: Any, key: str = "", depth: int = 0) -> Any:
+    """`value` in the same shape, with nothing that it said."""
+    if isinstance(value, dict):
+        kept = [name for name in value if name.isidentifier() and depth < 16]
+        return {name: _withheld(value[name], name, depth + 1) for name in kept}
+    if isinstance(value, list):
+        return [] if key else [{"type": "text", "text": _WITHHELD}]
+    if isinstance(value, str):
+        is_enum = key in _ENUMS and len(value) < 24 and value.replace("_", "").replace("/", "").isalpha()
+        return value if is_enum else _WITHHELD
+    return value if value is None or isinstance(value, bool) else min(value, 1)
