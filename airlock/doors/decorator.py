@@ -16,8 +16,12 @@ from airlock.core.call import Call, running
 from airlock.core.context import entered
 from airlock.core.errors import Blocked, is_control_flow
 from airlock.core.tool import Kind
-from airlock.doors import awaiting, blocking
+from airlock.doors import awaiting, blocking, hosts
 from airlock.pipeline import Pipeline
+
+
+class _Stopped(BaseException):
+    """Carries a refusal to an adapter, past the framework's handling of results and errors."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +38,8 @@ class Delivery:
         if call.error and (must_raise or not self.return_dict or is_control_flow(call.error)):
             raise call.error
         if call.refusal:
-            from airlock.doors import hosts, relay
-
             if getattr(running.get(), "inner", None) is call:
-                raise relay.Stopped
+                raise _Stopped
             if not (must_raise or self.return_dict) and (fitted := hosts.fit(call.refusal)):
                 return fitted
             if must_raise or self.raises:

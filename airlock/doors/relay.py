@@ -23,10 +23,6 @@ from airlock.pipeline import Pipeline
 Variant = TypeVar("Variant", bound=Pipeline)
 
 
-class Stopped(BaseException):
-    """Carries a decorator's refusal past the framework's handling of results and errors."""
-
-
 class Relay(Call):
     route: Route
     decorator: Route | None = None  # of the function that the framework is about to call
@@ -116,7 +112,9 @@ class _Second(Route):
         first = self._first
         if call.answers:
             return
-        unknown = {name: first.sent[name] for name in first.stripped if name in first.sent}
+        names = call.tool.parameters.names
+        stripped = () if names is None else (name for name in first.stripped if name not in names)
+        unknown = {name: first.sent[name] for name in stripped if name in first.sent}
         withheld = {
             name: unrestored(call.sent[name], first.restored)
             for name, mode in call.tool.facts.placeholders.items()

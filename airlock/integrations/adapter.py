@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -110,6 +111,14 @@ class Adapter:
                 elif running.get() is None:  # inside a tool, the "user" is another model
                     flow.trust(call.context, item)
             self._read.put(key, (len(history), history[-1]))
+
+    async def catch_up_async(
+        self, entry: Entry, context: AirlockContext, history: Sequence[Any], read: Reader
+    ) -> None:
+        if any(route.services.store.blocking for route in entry.routes_with_flow):
+            await asyncio.to_thread(self.catch_up, entry, context, history, read)
+        else:
+            self.catch_up(entry, context, history, read)
 
     def _is_trusted(self, name: str, context: AirlockContext) -> bool:
         for kind in (Kind.ASYNC, Kind.SYNC):

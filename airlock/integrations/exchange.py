@@ -75,6 +75,11 @@ class Exchange(Relay):
         """What to tell the model beside the result."""
         return replies.response(self).fix_hints[-1] if self.stripped else ""
 
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether the handler's reply leaves as it came."""
+        return self.parcel is None or self.result is self.parcel.data
+
     def hide(self, value: Any) -> Any:
         """Mask what a framework's exception carries beside its text."""
         return self.route.select(self).masker.text(self, value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.server.providers.addressing import parse_hashed_backend_name
@@ -54,16 +54,20 @@ class AirlockMiddleware(Middleware):
             request.params = call.take_round(request, getattr(source, "run_in_thread", True))
 
         reply: Any = None
+        given: Message | None = None
 
         async def handler(arguments: Message) -> Message:
-            nonlocal reply
+            nonlocal reply, given
             changed = message.model_copy(update={"arguments": arguments})
-            return _as_data(reply := await call_next(context.copy(message=changed)))
+            given = _as_data(reply := await call_next(context.copy(message=changed)))
+            return given
 
         data = await call.serve(handler)
+        if data is given and call.is_unchanged:
+            return cast("ToolResult", reply)
         if reply is None or isinstance(reply, ToolResult) or data.get("isError"):
             return _as_result(data)
-        return type(reply).model_validate(data)  # type: ignore[no-any-return]  # an extension's
+        return cast("ToolResult", type(reply).model_validate(data))  # an extension's own result
 
     def _entry(self, tool: Tool, source: Tool) -> Entry:
         described = (tool.parameters, getattr(source, "fn", None))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
@@ -28,6 +28,8 @@ from airlock.integrations.exchange import Exchange, Parcel
 
 _SOURCE = "lc_source"  # LangChain's mark on a message that the user did not write
 
+Close = Callable[[Iterator[Any]], Any]  # takes the masked data, in the order of its opening
+
 
 class AirlockMiddleware(AgentMiddleware):
     """Guards every tool of an agent: `create_agent(..., middleware=[AirlockMiddleware(guard)])`."""
@@ -47,6 +49,7 @@ class AirlockMiddleware(AgentMiddleware):
         if request.tool is None:
             return self._unknown(request, Kind.SYNC)
         call = self._begin(request, request.tool, Kind.SYNC)
+        self._adapter.catch_up(call.route, call.context, call.history, _read)
         return call.reply(call.run(lambda args: handler(call.request_with(args))))
 
     async def awrap_tool_call(
@@ -55,6 +58,7 @@ class AirlockMiddleware(AgentMiddleware):
         if request.tool is None:
             return self._unknown(request, Kind.ASYNC)
         call = self._begin(request, request.tool, Kind.ASYNC)
+        await self._adapter.catch_up_async(call.route, call.context, call.history, _read)
         return call.reply(await call.arun(lambda args: handler(call.request_with(args))))
 
     def _hide(self, request: ModelRequest, kind: Kind) -> ModelRequest:
@@ -77,10 +81,9 @@ class AirlockMiddleware(AgentMiddleware):
         messages, config = _messages(request.state), request.runtime.config
         entry = self._adapter.entry(tool.name, tool, _describe, kind)
         call = _Exchange(entry, self._caller(config, messages), request.tool_call["args"])
-        call.asked_for = request
+        call.asked_for, call.history = request, messages
         if _can_pause(config, messages):
             call.approver = partial(self._pause, request.tool_call["id"])
-        self._adapter.catch_up(entry, call.context, messages, _read)
         return call
 
     def _unknown(self, request: ToolCallRequest, kind: Kind) -> ToolMessage:
@@ -106,13 +109,14 @@ class AirlockMiddleware(AgentMiddleware):
 
 class _Exchange(Exchange):
     asked_for: ToolCallRequest
+    history: Sequence[Any]
 
     def request_with(self, args: dict[str, Any]) -> ToolCallRequest:
         return self.asked_for.override(tool_call={**self.asked_for.tool_call, "args": args})
 
     def open(self, reply: Any) -> Parcel:
-        data: list[Any] = []
-        close = _open(reply, data)
+        contents = _Contents(self.history)
+        close, data = contents.open(reply), contents.data
         last = reply[-1] if isinstance(reply, list) and reply else reply
         failed = getattr(last, "status", None) == "error"
         record = [_said(reply), getattr(last, "artifact", None)] if self.tool.facts.once else None
@@ -126,13 +130,18 @@ class _Exchange(Exchange):
     def reply(self, outcome: AirlockResponse) -> Any:
         if not outcome.ok:
             return _message(self.asked_for, str(outcome), status="error")
+        reply = outcome.result
+        if self.parcel is None and not isinstance(reply, ToolMessage):
+            # The decorator has masked it, but has not marked the user messages that it adds.
+            parcel = self.open(reply)
+            reply = parcel.close(parcel.data)
         if note := self.note:
-            for message in _tool_messages(outcome.result)[-1:]:
+            for message in _tool_messages(reply)[-1:]:
                 if isinstance(message.content, str):
                     message.content += f"\n\n{note}"
                 else:
                     message.content = [*message.content, {"type": "text", "text": note}]
-        return outcome.result
+        return reply
 
 
 def _message(request: ToolCallRequest, content: Any, **more: Any) -> ToolMessage:
@@ -140,47 +149,66 @@ def _message(request: ToolCallRequest, content: Any, **more: Any) -> ToolMessage
     return ToolMessage(content, name=call["name"], tool_call_id=call["id"], **more)
 
 
-def _open(value: Any, data: list[Any]) -> Callable[[Iterator[Any]], Any]:
-    """Add what `value` carries to `data`. Gives the function that rebuilds it from their like."""
-    if isinstance(value, BaseMessage):
-        names = ["content", *(n for n in ("artifact",) if getattr(value, n, None) is not None)]
-        data += [getattr(value, name) for name in names]
-        mark = {}
-        if isinstance(value, HumanMessage):
-            mark = {"additional_kwargs": value.additional_kwargs | {_SOURCE: "tool"}}
-        return lambda new: value.model_copy(update={name: next(new) for name in names} | mark)
-    if isinstance(value, Command):
-        update, goto = _open_update(value.update, data), _open_goto(value.goto, data)
-        return lambda new: replace(value, update=update(new), goto=goto(new))
-    if isinstance(value, list) and all(isinstance(v, BaseMessage | Command) for v in value):
-        items = [_open(item, data) for item in value]
-        return lambda new: [item(new) for item in items]
-    data.append(value)
-    return next
+class _Contents:
+    """The data in a tool's reply. Each `open` gives the function that rebuilds its part."""
 
+    def __init__(self, history: Sequence[Any]) -> None:
+        self.data: list[Any] = []
+        self._history = history
 
-def _open_update(update: Any, data: list[Any]) -> Callable[[Iterator[Any]], Any]:
-    if not (isinstance(update, dict) and isinstance(update.get("messages"), list)):
-        return _open(update, data)
-    rest = _open({key: item for key, item in update.items() if key != "messages"}, data)
-    messages = _open(convert_to_messages(update["messages"]), data)
-    return lambda new: rest(new) | {"messages": messages(new)}
+    def open(self, value: Any) -> Close:
+        if isinstance(value, BaseMessage):
+            return self._open_message(value)
+        if isinstance(value, Command):
+            update, goto = self._open_update(value.update), self._open_goto(value.goto)
+            return lambda new: replace(value, update=update(new), goto=goto(new))
+        if isinstance(value, list) and all(isinstance(v, BaseMessage | Command) for v in value):
+            items = [*map(self.open, value)]
+            return lambda new: [item(new) for item in items]
+        self.data.append(value)
+        return next
 
+    @cached_property
+    def _known(self) -> dict[object, Any]:
+        return {getattr(message, "id", None): message for message in self._history}
 
-def _open_goto(goto: Any, data: list[Any]) -> Callable[[Iterator[Any]], Any]:
-    if isinstance(goto, list | tuple):
-        targets = [_open_goto(target, data) for target in goto]
-        return lambda new: type(goto)(target(new) for target in targets)
-    if not isinstance(goto, Send):
-        return lambda new: goto
-    state = _open_update(goto.arg, data)
+    def _open_message(self, message: Any) -> Close:
+        if message.id and self._known.get(message.id) == message:
+            return lambda new: message  # a hand-off passes the conversation on
+        parts = {"content": message.content}
+        if (artifact := vars(message).get("artifact")) is not None:
+            parts["artifact"] = artifact
+        self.data += parts.values()
 
-    def close(new: Iterator[Any]) -> Send:
-        send = copy(goto)
-        send.arg = state(new)
-        return send
+        def close(new: Iterator[Any]) -> Any:
+            changes = {name: item for name, old in parts.items() if (item := next(new)) is not old}
+            if message.type == "human":
+                changes["additional_kwargs"] = message.additional_kwargs | {_SOURCE: "tool"}
+            return message.model_copy(update=changes) if changes else message
 
-    return close
+        return close
+
+    def _open_update(self, update: Any) -> Close:
+        if not (isinstance(update, dict) and (given := update.get("messages"))):
+            return self.open(update)
+        rest = self.open({key: item for key, item in update.items() if key != "messages"})
+        messages = self.open(convert_to_messages(given) if isinstance(given, list) else given)
+        return lambda new: rest(new) | {"messages": messages(new)}
+
+    def _open_goto(self, goto: Any) -> Close:
+        if isinstance(goto, list | tuple):
+            targets = [*map(self._open_goto, goto)]
+            return lambda new: type(goto)(target(new) for target in targets)
+        if not isinstance(goto, Send):
+            return lambda new: goto
+        state = self._open_update(goto.arg)
+
+        def close(new: Iterator[Any]) -> Send:
+            send = copy(goto)
+            send.arg = state(new)
+            return send
+
+        return close
 
 
 def _tool_messages(reply: Any) -> list[ToolMessage]:

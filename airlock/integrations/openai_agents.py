@@ -74,20 +74,20 @@ class _Guarded:
     async def _needs_approval(
         self, ctx: RunContextWrapper[Any], args: dict[str, Any], call_id: str
     ) -> bool:
-        call = Call(self._entry.tool, self._caller(ctx, call_id), args)
+        call = Call(self._entry.tool, await self._caller(ctx, call_id), args)
         pipeline = self._entry.select(call)
         if await awaiting.aside(pipeline, self._entry.would_ask, call):
             return True
         return await _setting(self._original.needs_approval, ctx, args, call_id)
 
-    def _caller(self, ctx: RunContextWrapper[Any], call_id: str) -> AirlockContext:
+    async def _caller(self, ctx: RunContextWrapper[Any], call_id: str) -> AirlockContext:
         session, history = _session(ctx, (self.tool.name, call_id))
         context = self._adapter.caller(session)
-        self._adapter.catch_up(self._entry, context, history, _read)
+        await self._adapter.catch_up_async(self._entry, context, history, _read)
         return context
 
     async def _invoke(self, ctx: ToolContext[Any], arguments: str) -> Any:
-        call = Exchange(self._entry, self._caller(ctx, ctx.tool_call_id), arguments)
+        call = Exchange(self._entry, await self._caller(ctx, ctx.tool_call_id), arguments)
         if _is_approved(ctx):
             call.approver = lambda request: True
         invoke = self._raising.on_invoke_tool

@@ -57,6 +57,8 @@ class AirlockCapability(AbstractCapability[Any]):
         handler: Any,
     ) -> Any:
         exchange = self._begin(ctx, tool_def, args)
+        read = partial(_read, ctx.prompt)
+        await self._adapter.catch_up_async(exchange.route, exchange.context, ctx.messages, read)
         if tool_def.kind == "external":  # the host runs it, so this is the last hook
             return _result(await exchange.arun(handler))
         screen = exchange.route.screen(exchange)
@@ -113,7 +115,6 @@ class AirlockCapability(AbstractCapability[Any]):
     def _begin(self, ctx: RunContext[Any], tool_def: ToolDefinition, args: Any) -> _Exchange:
         entry = self._entry(ctx, tool_def)
         context = self._adapter.caller(ctx.conversation_id, ctx.user_id)
-        self._adapter.catch_up(entry, context, ctx.messages, partial(_read, ctx.prompt))
         return _Exchange(entry, context, args)
 
     def _pause(self, ctx: RunContext[Any], call: ToolCallPart, request: ApprovalRequest) -> bool:
