@@ -31,7 +31,7 @@ rules:
   - {id: no-staff-records, deny: get_customer, when: 'args.id < 100'}
 limits:
   - {id: calls-per-user, tools: "*", rate: 15/minute, per: [user]}
-  - {id: daily-refunds, tools: refund, budget: 2000, of: args.amount, every: day}
+  - {id: daily-refunds, tools: refund, budget: 3000, of: args.amount, every: day}
   - {id: api-spend, tools: "*", budget: 8, every: day, per: [user]}
 flow: {untrusted: ask}
 """

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
@@ -65,7 +66,7 @@ class Console:
     def __init__(self, store: Store, trail: str | None, site: Site, sign_in: SignIn) -> None:
         auditor = Auditor(trail, store, time.time, None) if trail else None
         self._desk = Approvals(store, auditor, operator=sign_in.link_token is not None)
-        self._trail, self._chain = trail, ChainWatch(trail) if trail else None
+        self._chain = ChainWatch(trail) if trail else None
         self._site, self._sign_in = site, sign_in
         failures = (HTTPException, AirlockError, OSError)
         self.app = Starlette(
@@ -87,7 +88,7 @@ class Console:
         room = visit.number("show") or inbox.PAGE
         shown = [card for card in cards if card.matter.id == only] if only else cards[:room]
         values = {"cards": shown, "waiting": len(cards), "room": room, "more": room + inbox.PAGE}
-        return visit.page("inbox", whole=bool(only), recorded=bool(self._trail), **values)
+        return visit.page("inbox", whole=bool(only), recorded=bool(self._chain), **values)
 
     def _waiting(self, visit: Visit) -> Response:
         """What an open inbox polls for: all that waits, and what deserves a card."""
@@ -114,14 +115,16 @@ class Console:
             budgets, store_error = accounts(self._desk.store, viewer), None
         except StoreError as error:  # the trail can still be read
             budgets, store_error = [], _cause(error, viewer)
-        values: dict[str, Any] = {"budgets": budgets, "store_error": store_error, "recent": None}
-        if self._trail and self._chain:
-            self._chain.refresh()
-            recent = activity.Activity(self._trail, viewer)
-            wanted = fields.get("q", ""), fields.get("result", ""), visit.number("before")
-            values |= {"recent": recent, "entries": recent.matching(*wanted), "chain": self._chain}
         rows = visit.number("rows") or _PANEL_ROWS
-        return visit.page("activity", activity=activity, now=time.time(), rows=rows, **values)
+        page = partial(visit.page, "activity", budgets=budgets, store_error=store_error, rows=rows)
+        if not (chain := self._chain):
+            return page(recent=None)
+        chain.refresh()
+        with chain.pause:
+            recent = activity.Activity(chain.path, viewer)
+            wanted = fields.get("q", ""), fields.get("result", ""), visit.number("before")
+            entries, now = recent.matching(*wanted), time.time()
+            return page(recent=recent, entries=entries, chain=chain, activity=activity, now=now)
 
     async def _enter(self, request: Request) -> Response:
         """A team's token is never taken from an address, which logs and histories keep."""

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
+from unicodedata import bidirectional
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from airlock.core.plain import to_json, visible
 
-# An escape of JSON's, or a run of characters that may be more than they look.
-_NOTABLE = re.compile(r"\\(?:u[0-9a-f]{4}|.)|[^ -~\n]+")
+# An escape of JSON's, or a run of words whose characters may be more than they look.
+_NOTABLE = re.compile(r"\\(?:u[0-9a-f]{4}|.)|[^ -~\n]++(?: [^ -~\n]++)*+")
 _EVERYDAY_ESCAPES = {"\\n": "<i>\\n</i><br>", "\\t": "<i>\\t</i>", '\\"': "\\&#34;", "\\\\": "\\\\"}
 
 
@@ -36,9 +37,11 @@ def _exact(json_text: str) -> Markup:
 def _spelt_out(text: str) -> str:
     if text.startswith("\\"):
         return _EVERYDAY_ESCAPES.get(text) or f"<mark>{escape(visible(text))}</mark>"
-    if visible(text) == text:
-        return text  # which holds no ASCII, and so no markup
-    return "".join(c if (shown := visible(c)) == c else f"<mark>{shown}</mark>" for c in text)
+    characters = set(text)  # of ASCII only the space, so none is markup
+    hidden = {ord(c): f"<mark>{visible(c)}</mark>" for c in characters if visible(c) != c}
+    # Left to itself, a right-to-left letter would swap the numbers that follow it.
+    reorders = any(bidirectional(c) in ("R", "AL", "AN") for c in characters)
+    return f"<bdi>{text.translate(hidden)}</bdi>" if reorders else text.translate(hidden)
 
 
 def _moment(seconds: float, style: str = "clock") -> Markup:

@@ -5,6 +5,7 @@ import re
 import subprocess
 import time
 from contextlib import contextmanager
+from hashlib import sha256
 
 from airlock import Airlock, AirlockContext
 
@@ -50,6 +51,15 @@ class Shop:
 
     def status(self, id):
         return self.guard.approvals.get(id).status
+
+
+def write_tokens(path, **people):
+    entries = (
+        f"  - {{sha256: '{sha256(name.encode()).hexdigest()}', user: {name}, {rest}}}"
+        for name, rest in people.items()
+    )
+    path.write_text("version: 1\ntokens:\n" + "\n".join(entries))
+    return str(path)
 
 
 def words(response):

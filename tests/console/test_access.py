@@ -3,7 +3,6 @@
 import signal
 import sys
 import time
-from hashlib import sha256
 
 import httpx
 import jwt
@@ -14,18 +13,9 @@ from airlock import AirlockContext
 from airlock.audit import tail, verify
 from airlock.cli import main
 from airlock.mcp.tokens import Tokens
-from tests.console.shop import MANAGER, decide, eventually, started, words
+from tests.console.shop import MANAGER, decide, eventually, started, words, write_tokens
 
 SECRET = "a secret that signs the tests' own tokens"
-
-
-def write_tokens(path, **people):
-    entries = (
-        f"  - {{sha256: '{sha256(name.encode()).hexdigest()}', user: {name}, {rest}}}"
-        for name, rest in people.items()
-    )
-    path.write_text("version: 1\ntokens:\n" + "\n".join(entries))
-    return str(path)
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import sys
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.console.shop import MANAGER, started
+from airlock.mcp.tokens import Tokens
+from tests.console.shop import MANAGER, started, write_tokens
 from tests.support import ROOT, program
 
 OFFLINE = [
@@ -108,11 +109,14 @@ def test_by_keyboard_alone(shop, serve, page):
     assert shop.call("pay", invoice="I-1").ok
 
 
-def test_without_scripts(shop, serve, browser):
+def test_with_a_token_and_without_scripts(shop, serve, browser, tmp_path):
     id = shop.ask()
+    file = write_tokens(tmp_path / "tokens.yaml", boss="roles: manager, workspace: acme")
     with browser.new_context(java_script_enabled=False) as context:
         page = context.new_page()
-        page.goto(serve(MANAGER))
+        page.goto(serve(Tokens(file)))
+        page.get_by_label("Your access token").fill("boss")
+        button(page, "Sign in").click()
         button(page, "Approve").click()
         expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     assert shop.status(id) == "approved"

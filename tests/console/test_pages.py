@@ -22,8 +22,12 @@ from tests.support import Clock
 
 @given(st.text(st.characters() | st.sampled_from('<>&"\\nu\n\t\u202e\u200b\ud800')))
 def test_any_text_is_shown_whole_as_text(text):
-    shown = re.sub("</?(mark|i|br)>", "", _exact(to_json(text)))
+    shown = re.sub("</?(mark|i|br|bdi)>", "", _exact(to_json(text)))
     assert "<" not in shown and html.unescape(shown) == visible(to_json(text))
+
+
+def test_right_to_left_words_keep_their_order_and_move_nothing_else():
+    assert _exact("mv שלום עולם 1 2 café") == "mv <bdi>שלום עולם</bdi> 1 2 café"
 
 
 def test_hidden_characters_show_everywhere(shop, visit):
