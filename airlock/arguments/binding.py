@@ -1,30 +1,40 @@
-"""Between Python's way of passing arguments and one dict by name."""
+"""What all parameters share: arguments as one dict by name, and the stage that judges it."""
 
 from __future__ import annotations
 
 import inspect
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from functools import cached_property
 from inspect import Parameter
 from typing import Any
 
 from airlock.arguments.annotations import Scope, is_context
-from airlock.arguments.flaws import Flaw
-from airlock.core.call import Call
+from airlock.arguments.flaws import Flaw, Judge, unknown
+from airlock.arguments.shape import Document, Node, Shape
+from airlock.core.call import Call, Step
+from airlock.core.config import AirlockConfig, UnknownArgsMode
 from airlock.core.errors import SetupError
 from airlock.core.spelling import did_you_mean
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
-class Miscall(dict[str, Any]):
+class _Miscall(dict[str, Any]):
     """`call.passed` of a call that Python itself would have rejected."""
 
     flaw: Flaw
 
 
-class Binding:
+class Binding(ABC):
     """`call.passed` holds, by name, what the model does not see."""
+
+    schema: Node
+    _declared: list[str]  # the names that a model may send
+    _is_open: bool  # whether it may send others
+    _bound: Collection[str] = ()  # names that only a Python call may pass
 
     def __init__(
         self, function: Callable[..., Any], injected: Collection[str], scope: Scope
@@ -34,7 +44,7 @@ class Binding:
         except (TypeError, ValueError) as error:
             raise SetupError(f"{function!r} has no signature to guard: {error}") from None
         every = list(declared.values())
-        named = [p for p in every if p.kind not in VARIADIC]
+        named = [p for p in every if p.kind not in _VARIADIC]
         if not any(p.kind is Parameter.VAR_KEYWORD for p in every):
             for name in set(injected) - {p.name for p in named}:
                 advice = did_you_mean(name, declared)
@@ -57,6 +67,36 @@ class Binding:
             if self._rest or p.kind is p.POSITIONAL_ONLY or (self.needs_instance and p is named[0])
         ]
 
+    @property
+    def names(self) -> Collection[str] | None:
+        return None if self._is_open else self._declared
+
+    @cached_property
+    def _shape(self) -> Shape:
+        return Document(self.schema).root
+
+    @abstractmethod
+    def _judge(self, config: AirlockConfig) -> Judge: ...
+
+    def validator(self, mode: UnknownArgsMode, config: AirlockConfig) -> Step:
+        judge, bound = self._judge(config), self._bound
+        if self._is_open and self._declared:
+            judge = _minding_spelling(judge, self._declared)
+
+        def validate(call: Call) -> None:
+            args, flaws = judge(call.args)
+            if bound and call.passed is None:
+                flaws = [unknown(name) for name in call.args if name in bound] + flaws
+            if flaws or type(call.passed) is _Miscall:
+                from airlock.arguments.review import Review
+
+                lasting = [call.passed.flaw] if type(call.passed) is _Miscall else []
+                Review(call, self._shape, mode, config).conclude(judge, flaws, lasting)
+            else:
+                call.args = args
+
+        return validate
+
     def gather(self, call: Call, positional: tuple[Any, ...]) -> None:
         sent = call.sent
         flaw = None
@@ -74,10 +114,10 @@ class Binding:
                         message = "Given twice, by position and by name"
                         flaw = Flaw((name,), "multiple_argument_values", message)
                 sent.update(keywords)
-        if self._hidden:
+        if self._hidden or self._bound:  # an empty one tells a Python call from a raw one
             call.passed = {name: sent.pop(name) for name in self._hidden if name in sent}
         if flaw:
-            call.passed = Miscall(call.passed or {})
+            call.passed = _Miscall(call.passed or {})
             call.passed.flaw = flaw
 
     def _too_many(self, positional: tuple[Any, ...]) -> str:
@@ -95,6 +135,23 @@ class Binding:
                 raise TypeError(f"{call.tool.name}() was not passed {parameter.name!r}")
         rest = keywords.pop(self._rest, ()) if self._rest else ()
         return function(*leading, *rest, **keywords)
+
+
+def _letters(name: object) -> str:
+    return re.sub(r"(?<=.)[_-](?=.)", "", str(name).casefold())
+
+
+def _minding_spelling(judge: Judge, declared: list[str]) -> Judge:
+    """A tool that takes any name would swallow `dryRun`, and run without `dry_run`."""
+    by_letters = {_letters(name): name for name in declared}
+
+    def stricter(sent: dict[str, Any]) -> tuple[dict[str, Any], list[Flaw]]:
+        args, flaws = judge(sent)
+        others = (name for name in sent if name not in declared)
+        misspelt = [name for name in others if by_letters.get(_letters(name), name) not in sent]
+        return args, [*map(unknown, misspelt), *flaws]
+
+    return stricter
 
 
 def _is_instance(first: Parameter, scope: Scope) -> bool:

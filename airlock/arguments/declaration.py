@@ -6,20 +6,24 @@ Importing pydantic takes four times as long as importing its core, so plain type
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter
-from types import NoneType, UnionType
+from types import NoneType, UnionType, new_class
 from typing import (
     Annotated,
     Any,
     Literal,
+    Protocol,
     Union,
     Unpack,
     cast,
     get_args,
     get_origin,
     get_type_hints,
+    runtime_checkable,
 )
+
+from pydantic_core import SchemaError
 
 from airlock.arguments.annotations import Scope
 from airlock.arguments.shape import Node
@@ -27,6 +31,11 @@ from airlock.core.errors import SetupError
 
 _PLAIN = {int: "int", float: "float", str: "str", bool: "bool", NoneType: "none", Any: "any"}
 _OTHERS = "**"  # the field that stands for `**kwargs` while the schema is made
+# The keys under which a schema holds others.
+INNER = (
+    *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "lax_schema"),
+    *("python_schema", "arguments_schema", "choices", "definitions", "fields", "steps"),
+)
 _generating = threading.RLock()
 
 
@@ -71,6 +80,28 @@ def declare(parameters: Sequence[Parameter], scope: Scope) -> Node:
 def arguments_of(core: Node) -> Node:
     arguments: Node = core["schema"] if core["type"] == "definitions" else core
     return arguments
+
+
+def map_nodes(value: Any, change: Callable[[Node], Any]) -> Any:
+    """`value`, a schema or a collection of them, with each one changed."""
+    if isinstance(value, dict):
+        if isinstance(value.get("type"), str):
+            return change(value)
+        return {key: map_nodes(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map_nodes(item, change) for item in value)
+    return value
+
+
+def nodes_in(schema: Node, definitions: dict[str, Node] | None = None) -> Iterator[Node]:
+    """`schema`, all inside it, and those `definitions` that they refer to."""
+    pending, unseen = [schema], dict(definitions or {})
+    while pending:
+        node = pending.pop()
+        yield node
+        if node.get("schema_ref") in unseen:
+            pending.append(unseen.pop(node["schema_ref"]))
+        map_nodes([node[key] for key in INNER if key in node], pending.append)
 
 
 def _complete(arguments: Node, defaults: dict[str, Any], optional: set[str]) -> None:
@@ -130,14 +161,27 @@ def _generate(types: dict[str, Any], scope: Scope) -> Node:
         before, switches["_SUPPORTS_TYPEDDICT"] = switches.get("_SUPPORTS_TYPEDDICT"), True
         try:
             holder = cast("Any", TypedDict)("Arguments", types)
-            holder.__pydantic_config__ = {"arbitrary_types_allowed": True}
+            holder.__pydantic_config__ = {"arbitrary_types_allowed": True, "defer_build": True}
             adapter: TypeAdapter[Any] = TypeAdapter(holder)
-            adapter.rebuild(_types_namespace=scope.names())  # if it met a name that it lacked
+            try:
+                adapter.rebuild(_types_namespace=scope.names())
+            except SchemaError:  # the schema is made, but pydantic's own validator cannot be
+                if not _make_protocols_checkable(dict(adapter.core_schema)):
+                    raise
             return dict(adapter.core_schema)
         except Exception as error:
             raise SetupError(f"The parameters cannot be validated: {error}") from error
         finally:
             switches["_SUPPORTS_TYPEDDICT"] = before
+
+
+def _make_protocols_checkable(core: Node) -> bool:
+    """Let `isinstance` look for the members of each `Protocol`. Says whether there is one."""
+    checks = [node for node in nodes_in(core) if node["type"] == "is-instance"]
+    protocols = [node for node in checks if Protocol in getattr(node["cls"], "__bases__", ())]
+    for node in protocols:
+        node["cls"] = runtime_checkable(new_class(node["cls"].__name__, (node["cls"], Protocol)))
+    return bool(protocols)
 
 
 def json_schema(core: Node) -> Node:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -40,8 +40,11 @@ as_json = json.JSONEncoder(ensure_ascii=False, default=plain).encode
 
 def name(key: Any) -> Any:
     """A key as it may be shown. A long one is left out whole: half a secret cannot be masked."""
-    if type(key) is not str or (key.isascii() and key.isidentifier() and len(key) < _LONGEST_NAME):
-        return key if type(key) in (str, int) else name(str(key))
+    if type(key) is int:
+        return key
+    key = str(key)
+    if key.isascii() and key.isidentifier() and len(key) < _LONGEST_NAME:
+        return key
     return visible(key) if len(key) < _LONGEST_NAME else f"<{len(key)} characters>"
 
 
@@ -62,9 +65,9 @@ def bounded(text: str) -> str:
     return re.sub(r"[\d\s()+.-]*$", "", text[:_LONGEST_TEXT].rpartition(" ")[0]) + " ..."
 
 
-def listed(words: Sequence[str]) -> str:
-    rest = len(words) - MOST_LISTED
-    return ", ".join(words[:MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+def listed(items: Sequence[Any], show: Callable[[Any], str]) -> str:
+    rest = len(items) - MOST_LISTED
+    return ", ".join(map(show, items[:MOST_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 @lru_cache(maxsize=1024)
@@ -74,7 +77,7 @@ def expected(shape: Shape) -> str:
     if shape.format in _FORMATS:
         names = [f"{shape.format} as text" if word == "str" else word for word in names]
     if shape.choices:
-        names.insert(0, "one of " + listed([as_json(choice) for choice in shape.choices]))
+        names.insert(0, "one of " + listed(shape.choices, as_json))
     return " or ".join(names)
 
 

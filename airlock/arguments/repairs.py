@@ -35,8 +35,8 @@ def equivalent(value: object, shape: Shape, most_levels: int) -> Any:
         return whole
     if type(value) is str and "string" not in shape.types and value.lstrip()[:1] in ("[", "{"):
         try:
-            decoded = decode(value, most_levels)
-        except ValueError:
+            decoded = decode(value, most_levels, lambda: shape)
+        except (ValueError, ArithmeticError):
             return NOTHING
         # One object for a list is decoded too, and then gets the advice for a single item.
         if takes(shape, decoded) or "array" in shape.types:
@@ -111,6 +111,7 @@ def _respelled(word: str, choices: tuple[str, ...]) -> Spelling | None:
         best,
         score >= 0.8
         and (len(scores) == 1 or scores[1][0] < score)
+        and sent[:1] == meant[:1]  # `bcc` is not `cc`, nor `unable` `enable`
         and abs(len(sent) - len(meant)) <= 1
         and re.findall(r"\d", sent) == re.findall(r"\d", meant),
     )
@@ -122,6 +123,14 @@ def _words(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\s_-]+", spaced.casefold()))
 
 
+def _is_slip(one: str, other: str) -> bool:
+    """Whether letters have changed places, or one after the first is mistyped."""
+    if len(one) != len(other):
+        return False
+    mistyped = sum(a != b for a, b in zip(one, other, strict=True))
+    return sorted(one) == sorted(other) or (mistyped == 1 and one[0] == other[0])
+
+
 def _likeness(sent: tuple[str, ...], meant: tuple[str, ...]) -> float:
     """From 0.8 to 1 for the same word, 0.5 for a longer or shorter name, and otherwise 0."""
     one, other = "".join(sent), "".join(meant)
@@ -130,7 +139,7 @@ def _likeness(sent: tuple[str, ...], meant: tuple[str, ...]) -> float:
     shorter, longer = sorted((len(one), len(other)))
     if 3 * shorter >= 2 * longer and len(set(one) ^ set(other)) <= 2 + longer // 3:
         ratio = SequenceMatcher(None, one, other).ratio()
-        if ratio >= 0.8 or (ratio > 0.7 and sorted(one) == sorted(other)):
+        if ratio >= 0.8 or (ratio > 0.7 and _is_slip(one, other)):
             return max(ratio, 0.8)
     # `dry` for `dry_run`, `timeout_ms` for `timeout`, but not a client's `toolCallId` for `tool`.
     shares_start = all(a == b for a, b in zip(sent, meant, strict=False))

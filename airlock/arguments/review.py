@@ -6,7 +6,7 @@ If some were only advice, a draft that passes is the refusal's `suggested_args`.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from airlock.arguments import hints, repairs
 from airlock.arguments.flaws import MISSING, NOT_FINITE, UNKNOWN, Flaw, Judge, Path
@@ -78,14 +78,14 @@ class Review:
         self._blocked: list[Path] = []
         self._stripped: list[Path] = []
 
-    def conclude(self, judge: Judge, flaws: list[Flaw]) -> None:
-        """Set `call.args` and `call.stripped`, or raise the refusal."""
+    def conclude(self, judge: Judge, flaws: list[Flaw], lasting: list[Flaw]) -> None:
+        """Set `call.args` and `call.stripped`, or refuse. No judge sees the `lasting` flaws."""
         for _ in range(_ROUNDS):
-            edits, unrepaired = self._draft.edits, self._repair(flaws)
+            edits, unrepaired = self._draft.edits, self._repair(lasting + flaws)
             if edits == self._draft.edits or len(self._advised) > _MOST_PROBLEMS:
                 raise self._refusal(unrepaired, passes=False)
             args, flaws = judge(self._draft.args)
-            if not flaws:
+            if not (flaws or lasting):
                 break
         else:
             raise self._refusal([Problem(flaw, flaw.message) for flaw in flaws], passes=False)
@@ -93,10 +93,6 @@ class Review:
             raise self._refusal([], passes=True)
         self._call.args = args
         self._call.stripped = tuple(self._names(self._stripped))
-
-    def reject(self, flaw: Flaw, judge: Judge) -> NoReturn:
-        """Refuse for a flaw that no judge can see, and list the others too."""
-        raise self._refusal(self._repair([flaw, *judge(self._draft.args)[1]]), passes=False)
 
     def _repair(self, flaws: list[Flaw]) -> list[Problem]:
         """Repair what can be, and return the rest."""
@@ -200,9 +196,7 @@ class Review:
             lines.append(f"{least}{rest:,} more errors are not listed.")
         details: dict[str, Any] = {"validation_errors": errors}
         if self._blocked:
-            names = hints.listed(self._names(self._blocked[: hints.MOST_LISTED]))
-            rest = len(self._blocked) - hints.MOST_LISTED
-            lines.append(f"Remove unknown parameters: {names}" + f" and {rest:,} more" * (rest > 0))
+            lines.append(f"Remove unknown parameters: {hints.listed(self._blocked, self._name)}")
             for path in self._blocked[: hints.MOST_LISTED]:
                 errors.append(_error(self._as_sent(path), UNKNOWN, "Unknown parameter"))
         near_misses = [flaw.path for flaw, _, _ in problems if flaw.type == UNKNOWN]
@@ -226,7 +220,10 @@ class Review:
         return None if any(real in text for real in self._call.restored) else args
 
     def _names(self, paths: list[Path]) -> list[str]:
-        return [hints.dotted(self._as_sent(path)) for path in paths[:_MOST_NAMES]]
+        return [self._name(path) for path in paths[:_MOST_NAMES]]
+
+    def _name(self, path: Path) -> str:
+        return hints.dotted(self._as_sent(path))
 
     def _as_sent(self, value: Any) -> Any:
         restored = self._call.restored

@@ -11,14 +11,22 @@ from typing import Any
 import jsonschema_rs
 
 from airlock.arguments.annotations import Scope
-from airlock.arguments.binding import Binding, Miscall
-from airlock.arguments.flaws import NO_CHOICE, NOT_FINITE, Flaw, Path, likeliest, missing, unknown
+from airlock.arguments.binding import Binding
+from airlock.arguments.flaws import (
+    NO_CHOICE,
+    NOT_FINITE,
+    Flaw,
+    Judge,
+    Path,
+    likeliest,
+    missing,
+    unknown,
+)
 from airlock.arguments.hints import dotted
 from airlock.arguments.repairs import takes, whole_number
-from airlock.arguments.review import Review
 from airlock.arguments.shape import Document, Node, Shape
-from airlock.core.call import Call, Step
-from airlock.core.config import AirlockConfig, UnknownArgsMode
+from airlock.core.call import Call
+from airlock.core.config import AirlockConfig
 from airlock.core.errors import SetupError
 from airlock.core.plain import plain
 
@@ -44,38 +52,28 @@ class SchemaParameters(Binding):
         self._rest = None  # the schema describes no `*args`
         if not isinstance(schema, Mapping):
             raise SetupError(f"input_schema must be a JSON Schema object, not {schema!r}.")
-        self.schema: Node = json.loads(json.dumps(schema, default=plain))
+        self.schema = json.loads(json.dumps(schema, default=plain))
         self._compiled = _compile(self.schema)
         if injected:
             _leave_out(self.schema, injected)
             self._compiled = _compile(self.schema)
-        self._shape = Document(self.schema).root
         if self._shape.types and "object" not in self._shape.types:
             raise SetupError('input_schema must describe an object: {"type": "object", ...}.')
-        self.names = list(self._shape.members) if self._shape.is_closed else None
+        self._declared, self._is_open = list(self._shape.members), not self._shape.is_closed
         # Schemas often give a default that they would not accept, such as null for a string.
         defaults = self._shape.defaults
         errors = self._compiled.iter_errors(defaults) if defaults else ()
         wrong = {error.instance_path[0] for error in errors if error.instance_path}
         self._defaults = {name: value for name, value in defaults.items() if name not in wrong}
 
-    def validator(self, mode: UnknownArgsMode, config: AirlockConfig) -> Step:
-        def validate(call: Call) -> None:
-            if type(call.passed) is Miscall:
-                Review(call, self._shape, mode, config).reject(call.passed.flaw, self._judge)
-            args, flaws = self._judge(call.args)
-            if flaws:
-                Review(call, self._shape, mode, config).conclude(self._judge, flaws)
-            else:
-                call.args = args
-
-        return validate
-
     def keywords(self, call: Call) -> dict[str, Any]:
         """What to forward. It has the defaults that policy saw, whatever the server's own are."""
         return {**call.args, **call.injected}
 
-    def _judge(self, sent: dict[str, Any]) -> tuple[dict[str, Any], list[Flaw]]:
+    def _judge(self, config: AirlockConfig) -> Judge:
+        return self._check
+
+    def _check(self, sent: dict[str, Any]) -> tuple[dict[str, Any], list[Flaw]]:
         flaws = [unknown(name) for name in self._reserved if name in sent]
         args = _as_json(sent, self._shape, (), flaws)
         try:
@@ -134,10 +132,8 @@ def _as_json(value: Any, shape: Shape, path: Path, flaws: list[Flaw]) -> Any:
         return copy
     if kind is list:
         return [
-            item
-            if type(item) in _AS_THEY_ARE
-            else _as_json(item, shape.child(i), (*path, i), flaws)
-            for i, item in enumerate(value)
+            item if type(item) in _AS_THEY_ARE else _as_json(item, inner, (*path, i), flaws)
+            for i, (item, inner) in enumerate(zip(value, shape.items(), strict=False))
         ]
     if isinstance(value, float):
         if not math.isfinite(value):

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
-from urllib.parse import unquote
 
 from airlock.arguments.flaws import Path
 
@@ -55,6 +55,8 @@ class Document:
         return list(found.values())
 
     def _target(self, node: Node) -> Any:
+        from urllib.parse import unquote
+
         reference = node.get("$ref") or node.get("$dynamicRef")
         if not reference:
             return None
@@ -140,6 +142,8 @@ class Shape:
     @cached_property
     def is_closed(self) -> bool:
         """Whether it lists its members and says nothing of others, which are then unknown."""
+        if "object" not in (self.types or ["object"]):
+            return False  # an object here is wrong as a whole
         if any(others is not False for others in self._all(*_OTHERS, "patternProperties")):
             return False
         return bool(self._nodes) and all(self._lists_members(node, ()) for node in self._nodes)
@@ -170,6 +174,10 @@ class Shape:
         leading = range(max(map(len, tuples), default=0))
         nodes = [[items[i] for items in tuples if i < len(items)] for i in leading]
         return [self._document.shape(schemas) for schemas in (*nodes, rest)]
+
+    def items(self) -> Iterator[Shape]:
+        """The shapes of a list's items, without end."""
+        return chain(self._items, repeat(self._items[-1]))
 
     def child(self, key: Any) -> Shape:
         if isinstance(key, int) and key >= 0:

@@ -16,19 +16,15 @@ from typing import Any, NoReturn
 
 from pydantic_core import PydanticCustomError, PydanticKnownError, SchemaValidator, ValidationError
 
-from airlock.arguments.declaration import arguments_of
+from airlock.arguments.declaration import INNER, arguments_of, map_nodes, nodes_in
 from airlock.arguments.flaws import NO_CHOICE
 from airlock.arguments.reading import SEQUENCES, fields_of
 from airlock.arguments.reports import BRANCH, TAGGED, settle_once
 from airlock.arguments.safe import CHECK, Check, Unsafe
 from airlock.arguments.shape import Node
 from airlock.core.config import AirlockConfig
+from airlock.core.plain import plain
 
-# The keys under which a schema holds others.
-_INNER = (
-    *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "lax_schema"),
-    *("python_schema", "arguments_schema", "choices", "definitions", "fields", "steps"),
-)
 _EXACT = {"int", "float", "str", "bool"}
 _TEMPORAL = {
     "date": "date_type",
@@ -38,7 +34,7 @@ _TEMPORAL = {
 }
 _COLLECTIONS = {"list", "tuple", "set", "frozenset", "deque"}
 _RECORDS = {"model-fields", "dataclass-args", "typed-dict"}
-_TIMESTAMP = re.compile(r"[-+]?[\d.]+")
+_TIMESTAMP = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)")
 
 
 def validator(core: Node, reserved: Collection[str], config: AirlockConfig) -> SchemaValidator:
@@ -46,38 +42,16 @@ def validator(core: Node, reserved: Collection[str], config: AirlockConfig) -> S
     schema = _Rewriter(core, config).rewrite(core)
     arguments = arguments_of(schema)
     if arguments["extra_behavior"] == "allow":
-        never = {"type": "typed-dict-field", "required": False, "schema": _plain(_forbid)}
+        never = {"type": "typed-dict-field", "required": False, "schema": _function(_forbid)}
         arguments["fields"] |= dict.fromkeys(reserved, never)
     # Left to itself, pydantic-core would use each model's own validator in place of ours.
     return SchemaValidator(schema, _use_prebuilt=False)
 
 
-def _map(value: Any, change: Callable[[Node], Any]) -> Any:
-    """`value`, a schema or a collection of them, with each one changed."""
-    if isinstance(value, dict):
-        if isinstance(value.get("type"), str):
-            return change(value)
-        return {key: _map(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_map(item, change) for item in value)
-    return value
-
-
 def checks_in(schema: Node, definitions: dict[str, Node] | None = None) -> Iterator[Check]:
     """The `Safe...` types inside `schema`."""
-    for node in _nodes_in(schema, definitions or {}):
+    for node in nodes_in(schema, definitions):
         yield from node.get("metadata", {}).get(CHECK, ())
-
-
-def _nodes_in(schema: Node, definitions: dict[str, Node]) -> Iterator[Node]:
-    """`schema`, all inside it, and those `definitions` that they refer to."""
-    pending, unseen = [schema], dict(definitions)
-    while pending:
-        node = pending.pop()
-        yield node
-        if node.get("schema_ref") in unseen:
-            pending.append(unseen.pop(node["schema_ref"]))
-        _map([node[key] for key in _INNER if key in node], pending.append)
 
 
 class _Rewriter:
@@ -96,9 +70,9 @@ class _Rewriter:
             node["extra_behavior"], extra = "allow" if is_open else "forbid", None
             if is_open and kind != "dataclass-args":
                 node.setdefault("extras_schema", {"type": "any"})
-        for key in _INNER:
+        for key in INNER:
             if key in node:
-                node[key] = _map(node[key], partial(self.rewrite, extra=extra))
+                node[key] = map_nodes(node[key], partial(self.rewrite, extra=extra))
         if kind in _EXACT:
             node.setdefault("strict", True)
         elif "strict" in node:
@@ -115,12 +89,17 @@ class _Rewriter:
             node.setdefault("allow_inf_nan", False)
         elif kind == "default" and node.get("default") and any(checks_in(original)):
             node["validate_default"] = True  # so that `"."` means the root, as it does when sent
+        elif kind in ("function-before", "function-plain"):
+            own = node["function"]
+            node["function"] = own | {"function": partial(_on_raw_data, own["function"])}
         elif kind == "any":
-            return _plain(_finite)
-        elif kind == "dict" and original.get("keys_schema", {}).get("type") in _EXACT - {"str"}:
-            node["keys_schema"]["strict"] = False  # JSON's keys are always text
+            return _function(_finite)
+        elif kind == "dict" and "keys_schema" in node:
+            node["keys_schema"] = self._key(node["keys_schema"], original["keys_schema"])
+        elif kind == "lax-or-strict" and _is_address(node):
+            return _around("before", partial(_no_number, "string_type"), node)
         elif kind in _TEMPORAL:
-            return _around("before", partial(_no_timestamp, _TEMPORAL[kind]), node)
+            return _around("before", partial(_no_number, _TEMPORAL[kind]), node)
         elif kind in _COLLECTIONS:
             return _around("before", _no_iterator, node)
         elif kind == "generator":  # pydantic would validate its items while the tool runs
@@ -138,9 +117,19 @@ class _Rewriter:
             return self._instance(node, original)
         return node
 
+    def _key(self, node: Node, original: Node) -> Node:
+        """JSON's keys are always text, also where they stand for numbers."""
+        original = self._definitions.get(original.get("schema_ref", ""), original)
+        if original["type"] in _EXACT - {"str"}:
+            return node | {"strict": False}
+        options = original.get("expected") or original.get("members", ())
+        if by_text := {str(plain(o)): o for o in options if not isinstance(plain(o), str)}:
+            return _around("before", lambda key: by_text.get(key, key), node)
+        return node
+
     def _leads_to(self, union: Node, choice: Any) -> bool:
         start = choice[0] if isinstance(choice, tuple) else choice
-        return any(node is union for node in _nodes_in(start, self._definitions))
+        return any(node is union for node in nodes_in(start, self._definitions))
 
     def _instance(self, node: Node, original: Node) -> Node:
         """A framework makes instances from a model's arguments, by rules looser than ours."""
@@ -155,12 +144,21 @@ class _Rewriter:
         return _around("before", lambda v: v if type(v) is dict else _finite(v), node)
 
 
-def _plain(function: Callable[..., Any]) -> Node:
+def _function(function: Callable[..., Any]) -> Node:
     return {"type": "function-plain", "function": {"type": "no-info", "function": function}}
 
 
 def _around(when: str, function: Callable[..., Any], schema: Node) -> Node:
-    return _plain(function) | {"type": f"function-{when}", "schema": schema}
+    return _function(function) | {"type": f"function-{when}", "schema": schema}
+
+
+def _on_raw_data(validator: Callable[..., Any], *given: Any) -> Any:
+    """Run a validator that sees what was sent, and may trust it to be of the declared type."""
+    try:
+        return validator(*given)
+    except (TypeError, AttributeError, LookupError, ArithmeticError) as error:
+        message = f"The tool cannot read this value ({type(error).__name__}). Check its form"
+        raise PydanticCustomError("wrong_type", "{reason}", {"reason": message}) from None
 
 
 def _forbid(value: object) -> NoReturn:
@@ -196,7 +194,13 @@ def _given_fields(instance: Any) -> list[Any]:
     return [v for v in fields_of(instance) if type(v) is not float or v not in defaults]
 
 
-def _no_timestamp(error: Any, value: object) -> object:
+def _is_address(node: Node) -> bool:
+    kind = node["strict_schema"].get("python_schema", {}).get("cls")
+    return getattr(kind, "__module__", None) == "ipaddress"
+
+
+def _no_number(error: Any, value: object) -> object:
+    """pydantic would read one as a timestamp, or as the bits of an IP address."""
     is_number = isinstance(value, int | float | Decimal | bytes)
     if is_number or (isinstance(value, str) and _TIMESTAMP.fullmatch(value)):
         raise PydanticKnownError(error)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from decimal import Decimal
 from types import MappingProxyType
 
 import pytest
@@ -45,6 +46,7 @@ def test_no_arguments(args):
         ('{"x": NaN}', "x: Expected a finite number"),
         ('{"x": [1e999]}', "x: Expected a finite number"),
         ('{"x": ' + "9" * 5000 + "}", "too many digits"),
+        ('{"x": 1e-99999999999999999999}', "too many digits"),
         (b'{"x": "\xff"}', "not UTF-8"),
         ("[1]", "got list"),
         (5, "got int"),
@@ -87,10 +89,58 @@ class Note:
         {"x": {"k" * 1001: 1}},
         {"k" * 1001: 1},
         {"x": Note("a" * 1001)},
+        {"x": {1: "é" * 501}},
+        {"x": MappingProxyType({"k" * 1001: 1})},
         json.dumps({"x": "é" * 501}, ensure_ascii=False),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_size(args):
     assert send(args, max_argument_bytes=1000).code == "too_large"
     assert send(args, max_argument_bytes=10_000).ok
+
+
+def test_one_text_many_times_over_is_not_copied():
+    assert send({"x": ["é" * 1_000_000] * 500_000}).code == "too_large"
+
+
+LONG = "0.123456789012345678901"
+
+
+@dataclass
+class Line:
+    amount: Decimal
+    rate: float
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "expected"),
+    [
+        (Decimal, LONG, Decimal(LONG)),
+        (Decimal, "12345678901234567.89", Decimal("12345678901234567.89")),
+        (Decimal, "1e-400", Decimal("1e-400")),
+        (Decimal | None, LONG, Decimal(LONG)),
+        (dict[str, Decimal], f'{{"a": {LONG}}}', {"a": Decimal(LONG)}),
+        (list[Decimal], f'"[{LONG}]"', [Decimal(LONG)]),
+        (Line, f'{{"amount": {LONG}, "rate": {LONG}}}', Line(Decimal(LONG), float(LONG))),
+        (int, "12345678901234567890.0", 12345678901234567890),
+        (int, "1.0000000000000000001", None),
+        (str, LONG, None),
+        (float, LONG, float(LONG)),
+        (float | str, LONG, float(LONG)),
+        (list, f"[{LONG}]", [float(LONG)]),
+    ],
+)
+def test_a_long_number_is_rounded_only_for_a_float(annotation, text, expected):
+    received = []
+
+    def tool(x):
+        received.append(x)
+
+    tool.__annotations__["x"] = annotation
+    guard = Airlock()
+    guard(tool)
+    response = guard.call("tool", f'{{"x": {text}}}')
+    assert repr(received) == repr([] if expected is None else [expected])
+    assert response.code == ("invalid_arguments" if expected is None else None)
+    assert "suggested_args" not in response

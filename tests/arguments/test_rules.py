@@ -283,3 +283,35 @@ def test_both_kinds_of_tool_agree_on_any_call():
             assert response.suggested_args is None or send(**response.suggested_args).ok
 
     agree()
+
+
+def test_one_object_for_a_list_of_them(door):
+    def tool(query: str, filters: list[Filter]): ...
+
+    response = sender(door, tool)(filters={"tag": "a"})
+    assert response.suggested_args == {"query": "q", "filters": [{"tag": "a"}]}
+    assert response.stripped_args == []
+
+
+def mail(query: str, cc: str = "", mode: Literal["enable", "read"] = "read"): ...
+
+
+@pytest.mark.parametrize("sent", [{"bcc": "ada"}, {"mode": "unable"}])
+def test_another_word_is_not_suggested(door, sent):
+    response = sender(door, mail)(**sent)
+    assert "Did you mean" in response.fix_hints[0]
+    assert "suggested_args" not in response
+
+
+def test_a_mistyped_letter_in_a_short_word(door):
+    assert sender(door, mail)(mode="reed").suggested_args == {"query": "q", "mode": "read"}
+
+
+def test_a_tool_that_takes_any_name_does_not_swallow_a_parameter(door):
+    def tool(query: str, dry_run: bool = False, id: int = 0, **options): ...
+
+    send = sender(door, tool)
+    assert send(dryRun=True).suggested_args == {"query": "q", "dry_run": True}
+    assert send(dryRun=True, dry_run=None).suggested_args == {"query": "q", "dry_run": True}
+    assert send(dryRun=True, dry_run=True).ok
+    assert send(dry=True, _id=1, ids=[1]).ok

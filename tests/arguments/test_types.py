@@ -8,12 +8,21 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, IntEnum, StrEnum
+from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Protocol, TypedDict
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, RootModel, SecretStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    RootModel,
+    SecretStr,
+)
 
 from airlock import Airlock
 
@@ -69,6 +78,16 @@ class Connection:
     pass
 
 
+class Closable(Protocol):
+    def close(self): ...
+
+
+@dataclass
+class Job:
+    output: Closable
+
+
+STREAM = (item for item in ())
 CONNECTION = Connection()
 Split = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if type(v) is str else v)]
 
@@ -117,6 +136,12 @@ def run(annotation, value):
         (Iterable[int], [1, 2], [1, 2]),
         (Mapping[str, int], {"a": 1.0}, {"a": 1}),
         (dict[int, str], {"1": "a"}, {1: "a"}),
+        (dict[Level, str], {"1": "a"}, {Level.LOW: "a"}),
+        (dict[Literal[1, 2], str], {"2": "a"}, {2: "a"}),
+        (IPv4Address, "192.0.2.1", IPv4Address("192.0.2.1")),
+        (Closable, STREAM, STREAM),
+        (list[Closable] | None, [STREAM], [STREAM]),
+        (Job, {"output": STREAM}, Job(STREAM)),
         (Pair, [1, "a"], Pair(1, "a")),
         (Point, {"x": 1}, Point(1)),
         (Options, {"depth": 1}, {"depth": 1}),
@@ -172,6 +197,10 @@ def test_the_tool_receives_the_declared_type(annotation, sent, expected):
         (Made, {"n": "1"}),
         (Made, {}),
         (Connection, "connection"),
+        (Closable, "connection"),
+        (Job, {"output": CONNECTION}),
+        (IPv4Address, 5),
+        (dict[Level, str], {"2": "a"}),
         (Annotated[int, Field(gt=0)], 0),
         (Any, {"a": [float("nan")]}),
         (dict, {"a": float("-inf")}),
@@ -206,3 +235,21 @@ def tool(a: int, b: list[str] | None = None, c=1): return a
 assert tool(1) == 1 and "pydantic" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_protocol_is_left_as_it_was():
+    run(Closable, STREAM)
+    with pytest.raises(TypeError):
+        isinstance(STREAM, Closable)
+
+
+def test_a_validator_that_trips_over_raw_data_refuses_the_argument():
+    trimmed = Annotated[str, BeforeValidator(lambda text: text.strip())]
+    assert run(trimmed, 5)[0].suggested_args == {"it": "5"}
+    first = Annotated[str, BeforeValidator(lambda text: text.split()[0])]
+    assert run(first, "")[0].fix_hints[0].startswith("it: The tool cannot read this value")
+
+
+def test_a_validator_that_fails_on_valid_data_is_not_the_models_fault():
+    broken = Annotated[str, AfterValidator(lambda text: text.missing)]
+    assert run(broken, "a")[0].code == "internal_error"
