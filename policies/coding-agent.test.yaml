@@ -4,14 +4,17 @@ tests:
     steps:
       - {call: Read, args: {file_path: src/app.py}, expect: allow, rule: files}
       - {call: Edit, args: {file_path: src/app.py}, expect: allow, rule: files}
+      - {call: Edit, args: {file_path: .claude/worktrees/a/app.py}, expect: allow}
       - {call: Read, args: {file_path: .env}, expect: deny, rule: directories}
       - {call: Write, args: {file_path: ../other/app.py}, expect: deny, rule: directories}
       - {call: Delete, args: {file_path: src/app.py}, expect: ask, rule: default}
   - name: the agent cannot change its own rules
     steps:
       - {call: Write, args: {file_path: .claude/settings.json}, expect: deny, rule: own-settings}
+      - {call: Edit, args: {file_path: .claude/worktrees/a/.claude/settings.json}, expect: deny}
       - {call: Edit, args: {file_path: lib/.git/hooks/pre-commit}, expect: deny, rule: own-settings}
       - {call: Bash, args: {command: "echo {} > .claude/settings.json"}, expect: deny, rule: private-files}
+      - {call: Bash, args: {command: cat ./.env.test}, expect: deny, rule: private-files}
       - {call: Bash, args: {command: airlock approvals approve 1}, expect: deny, rule: private-files}
   - {name: its own notes, call: TodoWrite, expect: allow, rule: bookkeeping}
   - {name: other tools, call: mcp__tracker__close_issue, expect: ask, rule: default}

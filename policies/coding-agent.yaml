@@ -34,6 +34,8 @@ tools:
 directories:
   - {path: ., read: "*", write: "*", list: "*"}
   - {path: .claude, read: "*", list: "*"}
+  - {path: .claude/worktrees, read: "*", write: "*", list: "*"}
+  - {path: ~/.claude/plans, read: "*", write: "*", list: "*"}
   - {path: .git, read: "*", list: "*"}
 
 rules:
@@ -45,7 +47,7 @@ rules:
   - id: own-settings
     deny: [Write, Edit, MultiEdit, Delete, Move]
     when: >-
-      args.file_path.matches(
+      args.file_path.replace(".claude/worktrees/", "").replace(".claude/plans/", "").matches(
         r"(?i)(^|[/\\])(\.(claude|git|zed|gemini|codex|airlock)([/\\]|$)|\.mcp\.json$|airlock\.ya?ml$)")
     hint: An agent's settings and git's own files are the user's to change. Do not retry.
 
@@ -94,7 +96,12 @@ rules:
     when: >-
       shell(args.command).exists(c, c.name == "airlock"
         || (c.leading + (has(c.reads) ? c.reads : []) + (has(c.writes) ? c.writes : [])).exists(a,
-          a.matches(r"(?i)^(\S*[/=])?(\.(claude|zed|gemini|codex|airlock|ssh|aws|gnupg|kube)(/|$)|\.git/(hooks|config)|state/airlock|(\.env(\.(local|dev\w*|prod\w*|staging))?|\.netrc|\.mcp\.json|airlock\.ya?ml|id_(rsa|ed25519|ecdsa))$)")))
+          (a.contains("..") ? a : a.replace(".claude/worktrees/", ""))
+            .matches(r"(?i)^(\S*[/=:])?\.(claude|zed|gemini|codex|airlock|ssh|aws|gnupg|kube)(/|$)")
+          || a.matches(r"(?i)^\S*(\.git/(hooks|config)|state/airlock)")
+          || a.matches(r"(?i)^\S*(\.(mcp\.json|netrc|npmrc|pypirc|pem)|airlock\.ya?ml)$")
+          || a.matches(r"(?i)^(\S*[/=:])?(\.env(rc|[._-]\S+)?|id_(rsa|ed25519|ecdsa))$")
+            && !a.matches(r"\.(example|sample|template)$")))
     hint: Credentials, the agent's settings and Airlock are the user's to handle. Do not retry.
 
 limits:

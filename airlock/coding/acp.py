@@ -102,7 +102,9 @@ class Relay:
         method, params, id = message["method"], member(message, "params"), message.get("id")
         if id in self._for_agent or id in self._questions:
             raise Fault(jsonrpc.INVALID_REQUEST, "Airlock: The id is in use.")
-        if method == "session/request_permission" or method.lower().startswith(("fs/", "terminal/")):
+        if method == "session/request_permission" or method.lower().startswith(
+            ("fs/", "terminal/")
+        ):
             if id is None or jsonrpc.has_lookalike(params, _JUDGED):
                 raise Fault(jsonrpc.INVALID_REQUEST, "Airlock: The request is ambiguous.")
             self._govern(self._session(params), message)
@@ -126,7 +128,9 @@ class Relay:
             self._permission(session, request)
         elif method in _CARRIED_OUT:
             self._carry_out(session, request)
-        elif method in _OF_TERMINAL and (terminal := str(params["terminalId"])) in session.terminals:
+        elif (
+            method in _OF_TERMINAL and (terminal := str(params["terminalId"])) in session.terminals
+        ):
             report = partial(session.terminal_says, method, terminal, session.terminals[terminal])
             self._forward(request, lambda response: self._to_agent(report(response)))
         else:
@@ -165,7 +169,9 @@ class Relay:
 
         why = [_text(admitted.question)] * bool(admitted.question)
         shown = params["toolCall"] | {"content": why + objects(tool_call.get("content"))}
-        self._forward(request | {"params": params | {"toolCall": shown, "options": options}}, answered)
+        self._forward(
+            request | {"params": params | {"toolCall": shown, "options": options}}, answered
+        )
 
     def _carry_out(self, session: Session, request: Message) -> None:
         id, method, params = request["id"], request["method"], request["params"]
@@ -173,7 +179,9 @@ class Relay:
         request = request | {"params": admitted.restored(method, params, session.project.folder)}
 
         def go() -> None:
-            self._forward(request, lambda response: self._to_agent(session.done(admitted, response)))
+            self._forward(
+                request, lambda response: self._to_agent(session.done(admitted, response))
+            )
 
         def answered(response: Message) -> None:
             del self._questions[id]
@@ -191,7 +199,9 @@ class Relay:
         tool_call = {"toolCallId": ours, "title": admitted.title, "rawInput": request["params"]}
         tool_call["content"] = [_text(admitted.question)]
         asking = {"sessionId": params["sessionId"], "toolCall": tool_call, "options": _CHOICES}
-        self._forward(jsonrpc.request("session/request_permission", asking) | {"id": ours}, answered)
+        self._forward(
+            jsonrpc.request("session/request_permission", asking) | {"id": ours}, answered
+        )
 
 
 def _text(text: str) -> Message:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+import os
 from typing import Any
 
 from airlock.coding.project import Project, admit, explain, needs_person, question
@@ -13,6 +13,7 @@ from airlock.core.plain import visible
 from airlock.core.response import AirlockResponse
 from airlock.mcp.jsonrpc import Message, member
 from airlock.pipeline import Pipeline
+from airlock.policy.shell import commands
 
 _READERS = ("Read", "Grep")
 
@@ -72,12 +73,17 @@ class Admitted:
                 pipeline.settle(call)
 
     def restored(self, method: str, params: Message, folder: str) -> Message:
-        """`params` as they were judged: with the real path, and with placeholders restored."""
+        """`params` as they were judged: with an absolute path, and placeholders restored."""
         args = self.call.args
         if method != "terminal/create":
-            return params | {"path": args["file_path"]} | {k: args[k] for k in args.keys() & params}
-        params = _restore(params, self.call)
-        if of_request(method, params, folder)[1]["command"] != args["command"]:
+            # An editor knows a file by the path that it opened, even if that passes a link.
+            path = params["path"]
+            if self.call.restored or path != os.path.abspath(path):
+                path = args["file_path"]
+            return params | {"path": path} | {k: args[k] for k in args.keys() & {"content"}}
+        params = dict(_restore(params, self.call))
+        line = of_request(method, params, folder)[1]["command"]
+        if line != args["command"] and commands(line) != commands(args["command"]):
             raise self.refuse(_cannot_restore())
         return params
 
@@ -97,8 +103,13 @@ class Session:
         known = self._tool_calls[id] = self._tool_calls.get(id, {}) | said
         if (status := said.get("status")) in ("completed", "failed"):
             del self._tool_calls[id]
+            output = known.get("rawOutput", known.get("content"))
             if admitted := self.granted.pop(id, None):
-                admitted.settle(known.get("rawOutput", known.get("content")), status == "failed")
+                admitted.settle(output, status == "failed")
+            elif known.get("kind") == "fetch":  # made without asking, and no more trusted for that
+                pipeline, call = self.project.begin("WebFetch", {})
+                if pipeline.flow:
+                    pipeline.flow.label(call, output)
         return known
 
     def permit(self, wanted: list[Wanted]) -> Admitted:
@@ -166,7 +177,9 @@ def _subject(call: Call) -> tuple[bool, Any]:
 
 def _restore(value: Any, call: Call) -> Any:
     if isinstance(value, str):
-        return reduce(lambda text, pair: text.replace(pair[1], pair[0]), call.restored.items(), value)
+        for real, placeholder in call.restored.items():
+            value = value.replace(placeholder, real)
+        return value
     if isinstance(value, list):
         return [_restore(item, call) for item in value]
     return {k: _restore(v, call) for k, v in value.items()} if isinstance(value, dict) else value

@@ -22,11 +22,14 @@ Event = dict[str, Any]
 
 _TICKET_SECONDS = 24 * 3600
 _MOST_TICKETS = 1000  # for each session
-_TOOL_FIELDS = {"tool_name": str, "tool_input": dict}
+_DONE = "The agent reported its result."
+_UNFIT = "hook-unfit"  # a bag of the calls whose output must not reach the model
+_TOOL_FIELDS: dict[str, type] = {"tool_name": str, "tool_input": dict}
 _FIELDS: dict[str, dict[str, type]] = {
     "PreToolUse": _TOOL_FIELDS,
     "PostToolUse": _TOOL_FIELDS | {"tool_response": object},
     "PostToolUseFailure": _TOOL_FIELDS | {"error": str},
+    "PostToolBatch": {"tool_calls": list},
     "UserPromptSubmit": {"prompt": str},
 }
 
@@ -39,7 +42,7 @@ def answer(event: Event, settings: Settings) -> Event | None:
     """What the hook prints. None leaves everything to the agent, its own prompt included."""
     kind = _field(event, "hook_event_name", str)
     if kind not in _FIELDS:
-        if "tool_input" in event and not kind.startswith("Permission"):
+        if "tool_input" in event and not kind.startswith("Permission"):  # may be a call
             raise HookError(f"The event {kind[:40]!r} is unknown.")
         return None
     for name, wanted in _FIELDS[kind].items():
@@ -51,18 +54,20 @@ def answer(event: Event, settings: Settings) -> Event | None:
     if kind == "UserPromptSubmit":
         project.trust(event["prompt"])
         return None
+    if kind == "PostToolBatch":
+        return _after_batch(project, event["tool_calls"])
     pipeline, call = project.begin(event["tool_name"], event["tool_input"], cwd)
     ticket = _Ticket(project, pipeline, call, str(event.get("tool_use_id")))
     if kind == "PreToolUse":
         output = _before(pipeline, call, event["tool_input"], ticket)
     elif kind == "PostToolUse":
-        output = _after(pipeline, call, event["tool_response"], ticket)
+        output = _after(call, event["tool_response"], ticket)
     else:
-        return _after_failure(pipeline, call, event["error"], ticket)
+        output = _after_failure(call, event["error"], ticket)
     reply: Event = {"hookSpecificOutput": {"hookEventName": kind, **output}}
     if call.refusal and call.refusal.code == "approval_required" and setup.database:
         store = shlex.quote(f"sqlite:///{setup.database}")
-        reply["systemMessage"] = f"A call waits for approval: airlock approvals list --store {store}"
+        reply["systemMessage"] = f"Waiting for approval: airlock approvals list --store {store}"
     return reply if output else None
 
 
@@ -90,13 +95,12 @@ def _before(pipeline: Pipeline, call: Call, sent: Event, ticket: _Ticket) -> Eve
         raise
     output = _decision("ask", question(call, pipeline.masker.text)) if needs_person(call) else {}
     if call.restored:
-        output["updatedInput"] = sent | {
-            name: value for name, value in call.args.items() if value != call.sent[name]
-        }
+        masked = (n for n in sent if any(p in to_json(sent[n]) for p in call.restored.values()))
+        output["updatedInput"] = sent | {name: call.args[name] for name in masked}
     return output
 
 
-def _after(pipeline: Pipeline, call: Call, result: Any, ticket: _Ticket) -> Event:
+def _after(call: Call, result: Any, ticket: _Ticket) -> Event:
     call.result = result
     ticket.redeem()
     if call.refusal:
@@ -104,16 +108,22 @@ def _after(pipeline: Pipeline, call: Call, result: Any, ticket: _Ticket) -> Even
     return {} if call.result == result else {"updatedToolOutput": call.result}
 
 
-def _after_failure(pipeline: Pipeline, call: Call, error: str, ticket: _Ticket) -> Event | None:
-    """No hook can change a failed tool's output, so the turn is stopped before it is sent."""
+def _after_failure(call: Call, error: str, ticket: _Ticket) -> Event:
+    """No hook can change a failed tool's output. One that holds a secret stops the turn instead."""
     call.error = ToolError(error)
     ticket.redeem()
-    if call.refusal:
-        raise HookError(_refusal(call))
-    if call.masked.isdisjoint(GUARDED_KINDS):
+    if call.refusal or not call.masked.isdisjoint(GUARDED_KINDS):
+        ticket.mark_unfit()
+    return {}
+
+
+def _after_batch(project: Project, tool_calls: list[Event]) -> Event | None:
+    """The last event before results go to the model."""
+    ids = [str(each.get("tool_use_id")) for each in tool_calls]
+    if not any(project.guard.services.store.recall((_UNFIT, *project.context.session), ids)):
         return None
     reason = (
-        f"Airlock: {call.tool.name} failed, and its output holds a secret that cannot be masked. "
+        "Airlock: A tool failed, and its output holds a secret that cannot be masked. "
         "Rewind or clear the conversation, or your next message sends it to the model."
     )
     return {"continue": False, "stopReason": reason}
@@ -153,6 +163,10 @@ class _Ticket:
             )
             self._store.remember(self._bag, {self._id: record}, _TICKET_SECONDS, _MOST_TICKETS)
 
+    def mark_unfit(self) -> None:
+        bag = (_UNFIT, *self._call.context.session)
+        self._store.remember(bag, {self._id: records.encode()}, _TICKET_SECONDS, _MOST_TICKETS)
+
     def redeem(self) -> None:
         """Settle the call. Without a ticket its outcome is still labelled, masked and recorded."""
         call, pipeline = self._call, self._pipeline
@@ -166,7 +180,6 @@ class _Ticket:
                 self._store.release(leases)
             for attempt in kept["attempts"] if call.error is None else ():
                 with suppress(records.ApprovalError):  # a person has resolved it meanwhile
-                    self._guard.approvals.effects.resolve(
-                        attempt, call.context, happened=True, reason="PostToolUse", result=call.result
-                    )
+                    resolve = self._guard.approvals.effects.resolve
+                    resolve(attempt, call.context, happened=True, reason=_DONE, result=call.result)
         pipeline.settle(call)

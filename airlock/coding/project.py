@@ -99,14 +99,16 @@ class Project:
             self.guard.trust(text)
 
     def begin(self, name: str, args: dict[str, Any], cwd: str = "") -> tuple[Pipeline, Call]:
-        """Rules see a file's path as it really is: absolute, with links followed."""
+        """A path inside the project is sent as the user would name it, for flow control's sake."""
+        parameter = _FILE.get(name, "")
         if name not in self._routes:
-            self._routes[name] = self.guard.route(Tool(name, "", _Unchecked()))  # type: ignore[arg-type]
-        if parameter := _FILE.get(name):
-            path = args.get(parameter) or ("." if parameter == "path" else None)
-            if isinstance(path, str) and "\0" not in path:
-                path = os.path.join(self.folder, cwd, os.path.expanduser(path))
-                args = args | {parameter: os.path.realpath(path)}
+            tool = Tool(name, "", _Unchecked(self.folder, parameter))  # type: ignore[arg-type]
+            self._routes[name] = self.guard.route(tool)
+        path = (args.get("path") or os.curdir) if parameter == "path" else args.get(parameter)
+        if parameter and path and isinstance(path, str):
+            # Claude Code takes `..` out before it follows links.
+            path = os.path.normpath(os.path.join(self.folder, cwd, os.path.expanduser(path)))
+            args = args | {parameter: path.removeprefix(self.folder + os.sep)}
         route = self._routes[name]
         call = Call(route.tool, self.context, args)
         return route.select(call), call
@@ -154,9 +156,18 @@ class _Presumed(NamedTuple):
 class _Unchecked:
     """The agent has held the arguments to its tool's schema, which it does not tell us."""
 
+    folder: str
+    path_parameter: str
     schema: dict[str, Any] = field(default_factory=dict)
     names = None
     blocking = needs_instance = False
 
     def validator(self, *settings: object) -> Step:
-        return lambda call: None
+        return self._resolve
+
+    def _resolve(self, call: Call) -> None:
+        """Rules see a path as it really is: absolute, with links followed."""
+        path = call.args.get(self.path_parameter)
+        if path and isinstance(path, str) and "\0" not in path:
+            real = os.path.realpath(os.path.join(self.folder, path))
+            call.args = call.args | {self.path_parameter: real}

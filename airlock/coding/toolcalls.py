@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from typing import Any
+from typing import Any, TypeGuard
 
 from airlock.mcp.jsonrpc import Message, member
 
@@ -58,10 +58,12 @@ def of_request(method: str, params: Message, folder: str) -> Wanted:
     if not _are_words([params["command"], *words]) or type(words) is not list:
         raise TypeError("A command and its arguments must be text.")
     assigned = "".join(f"{shlex.quote(e['name'])}={shlex.quote(e['value'])} " for e in env)
-    return "Bash", {"command": _line(assigned + params["command"], words, params.get("cwd"), folder)}
+    return "Bash", {
+        "command": _line(assigned + params["command"], words, params.get("cwd"), folder)
+    }
 
 
-def _are_words(value: object) -> bool:
+def _are_words(value: object) -> TypeGuard[list[str]]:
     return type(value) is list and all(type(word) is str for word in value)
 
 

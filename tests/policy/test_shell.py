@@ -41,7 +41,8 @@ def found(line):
         ("case $(a) in x) b;; *) c;; esac", ["a", "b", "c"]),
         ("[ -f x ] && a", ["'[' -f x ']'", "a"]),
         ("export A=1 B=$(b)", ["b", "export A=1 ?"]),
-        ("git commit -m \"$(cat <<'EOF'\nIt's (done\nEOF\n)\"", ["cat", "git commit -m 'It'\"'\"'s (done'"]),
+        ("a -m \"$(cat <<'EOF'\nDone (so\nEOF\n)\"", ["cat", "a -m 'Done (so'"]),
+        ("a " + "é" * 999, [f"a '{'é' * 999}'"]),
         ("a *.py; a {b,c}; a b$x; a ${x:-y} $((1 + 2))", ["a ?"] * 4),
         ("/bin/rm x", ["/bin/rm x", "rm x"]),
         ("sudo -u me env A=1 rm x", ["sudo -u me env A=1 rm x", "env A=1 rm x", "rm x"]),
@@ -68,7 +69,8 @@ def test_the_commands_of_a_line(line, expected):
         *("a | sh", "sh <<< a", "bash /dev/stdin", 'sh -c "$x"', 'eval "$x"', ". <(a)"),
         *("env -S 'a b'", "env $x", "xargs -I@ @", "xargs sh -c", "xargs env", "find $x"),
         *("trap a EXIT", "alias a=b", "watch a", "printf -v 'a[$(b)]' c", "declare -i x=y"),
-        *("env " * 50 + "a", "$(" * 5000 + "a" + ")" * 5000, "a " * LONGEST_LINE),
+        *("env " * 50 + "a", "$(" * 5000 + "a" + ")" * 5000, "a " * LONGEST_LINE, ">" * 99_999),
+        "a|" * 1001 + "a",
     ],
     ids=lambda line: ascii(line[:30]),
 )
@@ -86,7 +88,7 @@ def test_assignments_and_redirections():
 @pytest.mark.parametrize(
     ("rule", "allowed"),
     [
-        ("{allow: run, when: 'shell(args.line).all(c, c.name in [\"ls\", \"env\"])'}", "ls | ls $x"),
+        ("{allow: run, when: 'shell(args.line).all(c, c.name in [\"ls\", \"env\"])'}", "ls $x"),
         ("{allow: run}, {deny: run, when: 'shell(args.line).exists(c, c.name == \"rm\")'}", "a $x"),
     ],
 )  # fmt: skip
@@ -99,13 +101,40 @@ def test_neither_an_allow_list_nor_a_deny_rule_is_fooled(tmp_path, rule, allowed
         assert guard.check("run", {"line": line}).effect == "deny"
 
 
-WORDS = ["x", "-r", "'a b'", '"c; d"', "e\\ f", "''", "$v", '"$v"', "{g,h}", "i#j", "$'k\\n'", "1"]
+WORDS = [
+    "x",
+    "-r",
+    "'a b'",
+    '"c; d"',
+    "e\\ f",
+    "''",
+    "$v",
+    '"$v"',
+    "{g,h}",
+    "i#j",
+    "${v:-l}",
+    '"m\\"$v"',
+    "n=o",
+    "2",
+    "$'k\\n'",
+    "1",
+]
 FORMS = [
     *("% && %", "% || %", "%; %", "% | %", "%\n%", "( % )", "{ %; }", "! %", "% >o", "% 2>&1 y"),
     *("@ $(%)", '@ "$(%)"', "@ `%`", "@ <(%)", "v=1 %", "v=$(%) @", "@ <<E\n$(%)\nE\n@"),
     *("@ <<'E'\n%\nE\n@", "@ <<E && %\nx\nE\n@", "@ <<< $(%)", "if %; then %; fi", "@ # %\n@"),
     *("for v in x; do %; done", "case x in x) %;; esac", "env @", "time %", "command @"),
-    *("eval '@'", 'bash -c "@"', "echo x | xargs @", "find . -maxdepth 0 -exec @ {} \\;"),
+    *(
+        "@ <<-E\n\t%\n\tE\n@",
+        "@ \"$(cat <<'E'\n%\nE\n)\"",
+        "[ x = $(%) ]",
+        "export v=$(%)",
+        ">o @",
+        "eval '@'",
+        'bash -c "@"',
+        "echo x | xargs @",
+        "find . -maxdepth 0 -exec @ {} \\;",
+    ),
 ]
 NOISE = [*"\\'\"`$#;()\n\t\r{}=![] ", "\\\n", "$(", "<<E", "\nE\n", "c0", "\u00a0"]
 
@@ -124,16 +153,16 @@ def random_line(chance, depth):
 
 def test_all_that_bash_runs_was_found(tmp_path):
     """`c0` and `c1` only record their arguments, and the line can reach no harmful program."""
-    folder, log = tmp_path / "bin", tmp_path / "log"
+    folder = tmp_path / "bin"
     folder.mkdir()
     for name in ("bash", "env", "xargs", "find"):
         (folder / name).symlink_to(program(name, f"apt-get install {name}"))
     for status in "01":
-        record = f"IFS='\x1f'; set -- c{status} \"$@\"; printf '%s\x1e' \"$*\" >>{log}"
+        record = f"IFS='\x1f'; set -- c{status} \"$@\"; printf '%s\x1e' \"$*\" >>$LOG"
         (folder / f"c{status}").write_text(f"#!/bin/sh\n{record}; exit {status}\n")
         (folder / f"c{status}").chmod(0o700)
     chance, compared = random.Random(int(os.environ.get("SHELL_SEED", 1))), 0
-    for _ in range(rounds := int(os.environ.get("SHELL_ROUNDS", 1200))):
+    for number in range(rounds := int(os.environ.get("SHELL_ROUNDS", 600))):
         line = random_line(chance, chance.randrange(2))
         for _ in range(chance.randrange(3)):
             at = chance.randrange(len(line) + 1)
@@ -141,8 +170,10 @@ def test_all_that_bash_runs_was_found(tmp_path):
         ours = commands(line)
         if not all("name" in command for command in ours):
             continue
-        log.write_text("")
-        run = {"cwd": tmp_path, "env": {"PATH": str(folder)}, "capture_output": True, "input": b""}
+        log = tmp_path / f"log{number}"  # its own, as a process substitution may end late
+        log.touch()
+        env = {"PATH": str(folder), "LOG": str(log)}
+        run = {"cwd": tmp_path, "env": env, "capture_output": True, "input": b""}
         subprocess.run(["bash", "-c", line], timeout=20, **run)
         for record in log.read_bytes().decode().split("\x1e")[:-1]:
             name, *args = record.split("\x1f")

@@ -1,7 +1,7 @@
 """`airlock hook claude-code`. Only exit status 2 blocks a call, so every failure must end in it."""
 
 import json
-import os
+import re
 import signal
 import sys
 from typing import Any, NoReturn
@@ -41,12 +41,12 @@ def command(agent: str, verbose: bool, **settings: Any) -> None:
     """Apply a policy to a coding agent's own tools.
 
     Reads one hook event from standard input. Register it for PreToolUse, PostToolUse,
-    PostToolUseFailure and UserPromptSubmit.
+    PostToolUseFailure, PostToolBatch and UserPromptSubmit.
     """
     event = _read_event()
     try:
         if hasattr(signal, "alarm"):
-            signal.signal(signal.SIGALRM, lambda *_: _fail(event, "It took too long."))
+            signal.signal(signal.SIGALRM, _give_up)
             signal.alarm(_SECONDS)
         import logging
 
@@ -57,9 +57,12 @@ def command(agent: str, verbose: bool, **settings: Any) -> None:
         if output := answer(event, Settings(**settings)):
             print(json.dumps(output), flush=True)
     except BaseException as fault:
-        # Another library's message may quote what should have been masked.
-        _fail(event, str(fault) if isinstance(fault, AirlockError | OSError) else type(fault).__name__)
-    os._exit(0)  # all is written, and the agent need not wait for Python to tidy up
+        ours = isinstance(fault, AirlockError | OSError)  # another's message may quote a secret
+        _fail(event, str(fault) if ours else type(fault).__name__)
+
+
+def _give_up(*signal_and_frame: object) -> NoReturn:
+    raise AirlockError(f"It took more than {_SECONDS} seconds.")
 
 
 def _read_event() -> dict[str, Any]:
@@ -68,22 +71,18 @@ def _read_event() -> dict[str, Any]:
     except (Exception, KeyboardInterrupt):
         event = None
     if not isinstance(event, dict):
-        _fail({}, f"Standard input must hold one JSON object of at most {_LARGEST_EVENT >> 20} MiB.")
+        _fail({}, f"Its input must be one JSON object of at most {_LARGEST_EVENT >> 20} MiB.")
     return event
 
 
 def _fail(event: dict[str, Any], reason: str) -> NoReturn:
     try:
-        kind, told = event.get("hook_event_name"), f"The Airlock hook failed. {reason}"
-        print(told, file=sys.stderr, flush=True)
-        stop = {"continue": False, "stopReason": told}
-        if kind == "PostToolUse":
+        if (kind := event.get("hook_event_name")) == "PostToolUse":
             blank = {"updatedToolOutput": _withheld(event.get("tool_response", ""))}
             print(json.dumps({"hookSpecificOutput": {"hookEventName": kind, **blank}}), flush=True)
-        elif kind == "PostToolUseFailure":
-            print(json.dumps(stop), flush=True)
+        print(f"The Airlock hook failed. {reason}", file=sys.stderr, flush=True)
     finally:
-        os._exit(2)
+        sys.exit(2)
 
 
 def _withheld(value: Any, key: str = "", depth: int = 0) -> Any:
@@ -94,6 +93,5 @@ def _withheld(value: Any, key: str = "", depth: int = 0) -> Any:
     if isinstance(value, list):
         return [] if key else [{"type": "text", "text": _WITHHELD}]
     if isinstance(value, str):
-        is_enum = key in _ENUMS and len(value) < 24 and value.replace("_", "").replace("/", "").isalpha()
-        return value if is_enum else _WITHHELD
+        return value if key in _ENUMS and re.fullmatch("[a-z_/]{1,24}", value) else _WITHHELD
     return value if value is None or isinstance(value, bool) else min(value, 1)
