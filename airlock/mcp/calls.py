@@ -17,7 +17,7 @@ from airlock.mcp.exchange import Exchange
 from airlock.mcp.headers import check_parameters
 from airlock.mcp.jsonrpc import INVALID_PARAMS, Fault, Message, member, success
 from airlock.mcp.protocol import CAPABILITIES, error_result, meta_of
-from airlock.mcp.server import Unanswered
+from airlock.mcp.upstream import Unanswered
 
 if TYPE_CHECKING:
     from airlock.approvals.request import ApprovalRequest
@@ -49,10 +49,11 @@ class ToolCall:
         self._definition = entry.definition
         if exchange.headers is not None:
             check_parameters(exchange.headers, exchange.message, entry.definition)
-        call = Call(entry.route.tool, exchange.context, self._params.get("arguments"))
+        route = entry.route
+        call = Call(route.tool, exchange.context, self._params.get("arguments"))
         call.execute = self._execute
         call.approver = self._approve if self._can_ask() else None
-        if pipeline := await awaiting.admit(entry.route, call):
+        if pipeline := await awaiting.admit(route, call):
             # Last of the holds, so that `once` keeps the whole result.
             call.holds += (self,)
             if call.replayed:

@@ -23,7 +23,7 @@ from airlock.mcp.jsonrpc import Fault, Message
 from airlock.mcp.pins import Pins
 from airlock.mcp.protocol import envelope_of
 from airlock.mcp.schemas import widened
-from airlock.mcp.server import Declined, Tasks, Upstream, list_all
+from airlock.mcp.upstream import Declined, Tasks, Upstream, list_all
 
 if TYPE_CHECKING:
     from airlock.guard import Airlock
@@ -36,11 +36,22 @@ _FRESH_FOR = 60.0  # seconds; a server need not say that its tools have changed
 @dataclass
 class Entry:
     definition: Message
-    route: Route
     toolbox: Toolbox
+    usable: Route | None = None
+    objection: str = ""  # why it is withheld, if it is
+    rule: str | None = None
+
+    @property
+    def route(self) -> Route:
+        if self.usable:
+            return self.usable
+        name = self.definition["name"]
+        error = f"{name} is withheld: {self.objection}."
+        refusal = Refusal("denied", error, DO_NOT_RETRY, rule=self.rule)
+        return DeadEnd(self.toolbox.guard.services, Tool(name, "", any_arguments()), refusal)
 
     def offered_to(self, context: AirlockContext) -> bool:
-        return self.route.offer(context) is not None
+        return bool(self.usable and self.usable.offer(context))
 
     @cached_property
     def listed(self) -> Message:
@@ -93,29 +104,25 @@ class Toolbox:
         key = definition["name"], bool(changes)
         entry = self._entries.get(key)
         if entry is None or entry.definition != definition:
-            entry = self._entries[key] = Entry(definition, self._route(definition, changes), self)
+            entry = self._entries[key] = self._vet(definition, changes)
         return entry
 
-    def _route(self, definition: Message, changes: list[str]) -> Route:
+    def _vet(self, definition: Message, changes: list[str]) -> Entry:
         name = definition["name"]
         if changes:
-            remedy = "restart the proxy to accept it"
-            if file := self._pins.file:
-                remedy = f"review it with: airlock pins diff {file}"
             why = f"its {' and '.join(changes)} changed after it was pinned"
-            return self._withhold(name, why, "pins", f"{why}; {remedy}")
+            file = self._pins.file
+            remedy = f"run airlock pins diff {file}" if file else "restart the proxy to accept that"
+            telemetry.warn("tool_withheld", tool=name, reason=why, remedy=remedy)
+            return Entry(definition, self, objection=why, rule="pins")
         try:
             parameters = from_schema(definition.get("inputSchema", {"type": "object"}))
             description = str(definition.get("description") or "")
             tool = Tool(name, description, parameters, confined=self._is_confined(name))
-            return self.guard.route(tool)
+            return Entry(definition, self, self.guard.route(tool))
         except (SetupError, RecursionError) as error:
-            return self._withhold(name, "the firewall cannot check calls to it", None, str(error))
-
-    def _withhold(self, name: str, why: str, rule: str | None, reason: str) -> Route:
-        telemetry.warn("tool_withheld", tool=name, reason=reason)
-        refusal = Refusal("denied", f"{name} is withheld: {why}.", DO_NOT_RETRY, rule=rule)
-        return DeadEnd(self.guard.services, Tool(name, "", any_arguments()), refusal)
+            telemetry.warn("tool_withheld", tool=name, reason=str(error))
+            return Entry(definition, self, objection="the firewall cannot check calls to it")
 
 
 class Catalog:

@@ -12,7 +12,7 @@ from airlock.core.context import AirlockContext
 from airlock.mcp.jsonrpc import Message
 from airlock.mcp.protocol import LOG_LEVEL, meta_of
 from airlock.mcp.proxy import Proxy, in_new_session
-from airlock.mcp.server import Tasks
+from airlock.mcp.upstream import Tasks
 
 _MOST_FOR_ONE = 100
 _MOST_SESSIONS = 1000
@@ -133,6 +133,8 @@ class Clients:
         return self._chores.start(client.session.close())
 
     async def close(self) -> None:
+        if self._sweeping:
+            self._sweeping.cancel()
         for client in list(self._open.values()):
             self.end(client)
         await asyncio.gather(*self._chores)

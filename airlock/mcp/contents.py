@@ -15,13 +15,13 @@ from airlock.mcp.protocol import SERVER, SUBSCRIPTION
 
 # Members that hold more envelope.
 _STRUCTURE = frozenset(
-    {"_meta", "content", "contents", "error", "messages", "params", "prompts", "resource"}
+    {"content", "contents", "error", "messages", "params", "prompts", "resource"}
     | {"resources", "resourceTemplates", "result", "task", "tasks"}
 )
 # Handles that the client must send back exactly.
 _OPAQUE = frozenset(
     {"elicitationId", "nextCursor", "progressToken", "requestId", "requestState", "taskId"}
-    | {"toolUseId", "traceparent", SUBSCRIPTION}
+    | {"toolUseId", "traceparent", SERVER, SUBSCRIPTION}
 )
 # Members that the client acts on. They are left alone as long as they hold a number or a keyword.
 _KEYWORDS = frozenset(
@@ -30,9 +30,7 @@ _KEYWORDS = frozenset(
 )
 _KEYWORD = re.compile(r"[a-z_/+.-]{1,40}|sampling/createMessage")
 # Members that describe data and are none: `{"password": {"type": "string"}}` is no secret.
-_DESCRIPTIONS = frozenset(
-    {"capabilities", "icons", "requestedSchema", "serverInfo", "tools", SERVER}
-)
+_DESCRIPTIONS = frozenset({"capabilities", "icons", "requestedSchema", "serverInfo", "tools"})
 _PROSE = frozenset({"default", "description", "examples", "title"})
 
 
@@ -68,6 +66,8 @@ class Contents:
                     self._take_file(part, key)
                 elif not _is_protocol(part, key, value):
                     rest[key] = value
+            elif key == "_meta" and type(value) is dict:
+                self._take_members(value, {k: v for k, v in value.items() if k not in _OPAQUE})
             elif key in _STRUCTURE:
                 self._search(value)
             elif key == "inputRequests" and type(value) is dict:

@@ -19,7 +19,8 @@ from airlock.mcp.protocol import (
     STATELESS_REVISION,
     identity,
 )
-from airlock.mcp.server import DEFAULT_TIMEOUT, Declined, Server, list_all, result_of
+from airlock.mcp.server import DEFAULT_TIMEOUT, Server
+from airlock.mcp.upstream import Declined, list_all, result_of
 
 
 def list_tools(

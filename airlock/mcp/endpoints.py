@@ -125,7 +125,7 @@ def read_servers(path: str) -> dict[str, Endpoint]:
             raise SetupError(f"{path}: two servers' tools would both begin with {prefix}__.")
         try:
             if not member(entry).get("disabled"):
-                endpoints[prefix] = _from_entry(member(entry))
+                endpoints[prefix] = _from_entry(member(entry), path)
         except SetupError as flaw:
             flaws[name] = str(flaw)
     if not endpoints:
@@ -145,7 +145,7 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _from_entry(entry: dict[str, Any]) -> Endpoint:
+def _from_entry(entry: dict[str, Any], path: str) -> Endpoint:
     if entry.get("type") == "sse":
         raise SetupError("The deprecated HTTP+SSE transport is not supported.")
     if "url" in entry:
@@ -155,6 +155,9 @@ def _from_entry(entry: dict[str, Any]) -> Endpoint:
         raise SetupError('It needs a "url", or a "command" with a list of "args".')
     command = list(map(_expand, [entry["command"], *arguments]))
     cwd = _expand(entry.get("cwd", "")) or None
+    named = {os.path.realpath(word.removeprefix("--servers=")) for word in command}
+    if "proxy" in command and os.path.realpath(path) in named:
+        raise SetupError("It is this proxy, which would start itself without end.")
     program = Program(command, _expand_all(entry, "env"), cwd)
     locate(command[0], program.environment, cwd)
     return program

@@ -14,7 +14,8 @@ from airlock.mcp.exchange import Exchange
 from airlock.mcp.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Fault, Message, member, success
 from airlock.mcp.members import Member, complete, discovery
 from airlock.mcp.protocol import HANDSHAKE_REVISIONS, STATELESS_REVISION, envelope_of, with_params
-from airlock.mcp.server import Declined, Listener, Server, list_all
+from airlock.mcp.server import Listener, Server
+from airlock.mcp.upstream import Declined, list_all
 
 _PATIENCE = 10.0  # seconds for which the others wait for a slow server
 _ACKNOWLEDGED = "notifications/subscriptions/acknowledged"

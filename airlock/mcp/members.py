@@ -11,7 +11,8 @@ from airlock.mcp.discovery import own_envelope, own_handshake
 from airlock.mcp.exchange import Exchange
 from airlock.mcp.jsonrpc import Fault, Message, member
 from airlock.mcp.protocol import CAPABILITIES, CLIENT, REVISION, meta_of, with_meta, with_params
-from airlock.mcp.server import Declined, Server, result_of
+from airlock.mcp.server import Server
+from airlock.mcp.upstream import Declined, result_of
 
 
 class Member:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from airlock import telemetry
 from airlock.core.errors import SetupError
 from airlock.core.plain import to_json
 from airlock.core.spelling import did_you_mean
@@ -42,7 +43,9 @@ class Pins:
             newer = version > _VERSION
             if not newer and any(type(v) is not dict for each in tables for v in each.values()):
                 raise TypeError
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError as error:
+            raise SetupError(f"{self.file} is not valid JSON: {error}") from None
+        except (LookupError, TypeError, AttributeError):
             raise SetupError(f"{self.file} is not a pins file, or has been damaged.") from None
         if newer:
             raise SetupError(f"{self.file} has format {version}. Upgrade Airlock to use it.")
@@ -55,13 +58,14 @@ class Pins:
             for each in definitions
         ]
         if not all(self._is_recorded(name, fields) for name, fields in seen):
-            with self.editing():
-                for name, fields in seen:
-                    if differences(self.tools.setdefault(name, fields), fields):
-                        self.changed[name] = fields
-                    else:
-                        self.changed.pop(name, None)
-        return [differences(self.tools[name], fields) for name, fields in seen]
+            try:
+                self._record(seen)
+            except (OSError, SetupError) as error:
+                telemetry.warn("pins_not_saved", reason=str(error))
+        pinned = self.tools  # one that could not be pinned counts as changed
+        return [
+            differences(pinned[n], fields) if n in pinned else ["definition"] for n, fields in seen
+        ]
 
     def accept(self, names: Collection[str] = ()) -> list[str]:
         """Pin these changed tools, or all, as they are now."""
@@ -94,6 +98,14 @@ class Pins:
             except OSError:  # a pin that was not saved would be lost at the next start
                 self.tools, self.changed = before
                 raise
+
+    def _record(self, seen: list[tuple[str, Message]]) -> None:
+        with self.editing():
+            for name, fields in seen:
+                if differences(self.tools.setdefault(name, fields), fields):
+                    self.changed[name] = fields
+                else:
+                    self.changed.pop(name, None)
 
     def _save(self, file: Path) -> None:
         document = {"version": _VERSION, "tools": self.tools, "changed": self.changed}

@@ -15,8 +15,9 @@ from airlock.mcp.endpoints import Endpoint
 from airlock.mcp.jsonrpc import Message
 from airlock.mcp.pins import Pins
 from airlock.mcp.pipes import Stdio, on_signals
-from airlock.mcp.server import Listener, Server, Upstream
+from airlock.mcp.server import Listener, Server
 from airlock.mcp.session import Session
+from airlock.mcp.upstream import Upstream
 
 _LAST_ANSWERS = 4.0  # seconds for requests that are in flight when the client's input ends
 
@@ -79,7 +80,8 @@ class _Client:
     async def finish(self) -> None:
         """Until the input has ended and been answered, as it may be when it is a script's."""
         await self.stdio.input_ended.wait()
-        if tasks := [exchange.task for exchange in self.session.exchanges]:
+        due = (each for each in self.session.exchanges if each.channel)
+        if tasks := [each.task for each in due if each.message["method"] != "subscriptions/listen"]:
             await asyncio.wait(tasks, timeout=_LAST_ANSWERS)
         await self.session.close()
         await self.stdio.close()

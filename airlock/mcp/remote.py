@@ -16,7 +16,7 @@ from airlock.mcp.endpoints import Address
 from airlock.mcp.headers import REVISION_HEADER, SESSION_HEADER, mirrors
 from airlock.mcp.jsonrpc import LARGEST_MESSAGE, Fault, Message, member
 from airlock.mcp.protocol import CANCELLED, envelope_of
-from airlock.mcp.server import Tasks
+from airlock.mcp.upstream import Tasks
 
 if TYPE_CHECKING:
     from airlock.mcp.server import Server

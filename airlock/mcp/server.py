@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from airlock import telemetry
 from airlock.core.errors import SetupError
 from airlock.mcp import jsonrpc
 from airlock.mcp.endpoints import Endpoint, Program
 from airlock.mcp.exchange import Exchange
-from airlock.mcp.jsonrpc import INTERNAL_ERROR, Fault, Message, is_id, member
+from airlock.mcp.jsonrpc import Fault, Message, is_id, member
 from airlock.mcp.pipes import Child
 from airlock.mcp.protocol import CANCELLED, SUBSCRIPTION, meta_of, with_meta, with_params
+from airlock.mcp.upstream import Tasks, Unanswered
 
 if TYPE_CHECKING:
     from airlock.mcp.remote import Remote
@@ -25,47 +26,10 @@ _BRIEF_TIMEOUT = 45.0  # less than clients wait, so that they get to see the rea
 _BRIEF = ("initialize", "server/discover", "ping", "/list")
 _ENDLESS = ("subscriptions/listen", "tasks/result")
 _RESTART_AFTER = 5.0
-_MOST_PAGES = 1000
 
 # Takes a server's own notification or request, with the exchange that it belongs to, if known.
 # It gets no message when the connection has ended.
 Listener = Callable[["Server", Message | None, Exchange | None], None]
-
-
-class Upstream(Protocol):
-    """One server, or several that stand as one."""
-
-    async def request(
-        self, message: Message, exchange: Exchange | None = None, *, tool: Message | None = None
-    ) -> Message:
-        """The response, whatever its id. `tool` is the definition of the tool that is called."""
-
-    async def notify(self, message: Message) -> None: ...
-
-    async def close(self) -> None: ...
-
-
-class Unanswered(Fault):
-    """The server is gone, silent or unintelligible."""
-
-    def __init__(self, server: str, why: str, timed_out: bool = False) -> None:
-        super().__init__(INTERNAL_ERROR, f"The server {server}".rstrip() + f" {why}.")
-        self.timed_out = timed_out
-
-
-class Tasks(set[asyncio.Task[Any]]):
-    """Keeps tasks alive until they end."""
-
-    def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
-        self.add(task)
-        task.add_done_callback(self.discard)
-        return task
-
-    async def cancel(self) -> None:
-        for task in self:
-            task.cancel()
-        await asyncio.gather(*self, return_exceptions=True)
 
 
 @dataclass(slots=True)
@@ -289,37 +253,3 @@ class Server:
             self._questions[id].cancel()
         elif is_id(id) and not self._handshake:
             self.fail(id, "ended the subscription")
-
-
-class Declined(Exception):
-    """The server answered with an error."""
-
-    def __init__(self, response: Message) -> None:
-        super().__init__(str(member(response, "error").get("message")))
-        self.response = response
-
-
-def result_of(response: Message) -> Message:
-    if "error" in response:
-        raise Declined(response)
-    return member(response, "result")
-
-
-def items_of(result: Message, key: str) -> list[Message]:
-    items = result.get(key)
-    return [item for item in items if type(item) is dict] if type(items) is list else []
-
-
-async def list_all(
-    upstream: Upstream, method: str, key: str, envelope: Mapping[str, Any]
-) -> list[Message]:
-    """The items on every page of a list."""
-    items: list[Message] = []
-    first = params = {"_meta": envelope} if envelope else {}
-    for _ in range(_MOST_PAGES):
-        result = result_of(await upstream.request(jsonrpc.request(method, params)))
-        items += items_of(result, key)
-        if result.get("nextCursor") in (None, params.get("cursor")):
-            return items
-        params = first | {"cursor": result["nextCursor"]}
-    raise Fault(INTERNAL_ERROR, f"The server's {method} has more than {_MOST_PAGES} pages.")

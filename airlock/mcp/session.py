@@ -18,7 +18,8 @@ from airlock.mcp.jsonrpc import INTERNAL_ERROR, INVALID_REQUEST, Fault, Message,
 from airlock.mcp.outlet import Outlet, stand_in
 from airlock.mcp.protocol import CANCELLED, SUBSCRIPTION, TOOLS_CHANGED
 from airlock.mcp.rounds import Rounds
-from airlock.mcp.server import Declined, Listener, Server, Upstream, items_of
+from airlock.mcp.server import Listener, Server
+from airlock.mcp.upstream import Declined, Upstream, items_of
 
 _MOST_IN_FLIGHT = 20_000
 _LARGEST_BATCH = 1000

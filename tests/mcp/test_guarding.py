@@ -131,6 +131,17 @@ def test_a_person_is_asked_through_elicitation(asking, action):
     assert action == "accept" or refusal(response)["code"] == "approval_denied"
 
 
+def test_a_policy_that_tightens_while_the_person_decides_refuses(start):
+    proxy = start(policy=ASK).greet(elicitation={})
+    id, question = proxy.start("tools/call", **PAYMENT), proxy.read()
+    proxy.policy.write_text("version: 1\ndefault: deny")
+    proxy.process.send_signal(signal.SIGHUP)
+    assert proxy.read()["method"] == "notifications/tools/list_changed"
+    proxy.write({"jsonrpc": "2.0", "id": question["id"], "result": {"action": "accept"}})
+    assert refusal(proxy.response(id))["code"] == "denied"
+    assert not proxy.received()
+
+
 def test_the_caller_is_not_asked_where_the_rule_names_approvers(asking):
     assert refusal(asking.call("drop", table="a"))["code"] == "approval_required"
 

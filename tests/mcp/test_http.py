@@ -2,15 +2,26 @@ import json
 import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from hashlib import sha256
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import httpx
+import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 from mcp import Client
 
+from airlock import Airlock, AirlockContext
+from airlock.mcp.clients import Clients
 from airlock.mcp.discovery import list_tools
+from airlock.mcp.endpoints import Program
 from airlock.mcp.headers import mirrors
+from airlock.mcp.pins import Pins
+from airlock.mcp.proxy import Proxy
 from tests.mcp.driver import SERVERS, envelope, eventually, hello, is_running, refusal, rpc, said
 
 ADA, BOB = "ada-token-0123456789", "bob-token-0123456789"
@@ -148,6 +159,44 @@ def test_sighup_reaches_the_listening_stream_and_sigterm_ends_all(start):
         assert not any(lines)
     eventually(lambda: not any(map(is_running, family)))
     assert "Traceback" not in proxy.log
+
+
+def test_jwts_whose_keys_are_published(start, tmp_path):
+    key = ec.generate_private_key(ec.SECP256R1())
+    public = jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "1"}
+    (tmp_path / "keys").write_text(json.dumps({"keys": [public]}))
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as issuer:
+        threading.Thread(target=issuer.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{issuer.server_port}"
+        settings = {"issuer": url, "audience": "mcp", "jwks_url": f"{url}/keys"}
+        (file := tmp_path / "tokens.yaml").write_text(json.dumps({"version": 1, "jwt": settings}))
+        proxy = start("--listen", "0", "--tokens", file, policy=POLICY)
+
+        def holder(**claims):
+            claims |= {"iss": url, "aud": "mcp", "exp": time.time() + 60, "sub": "ada"}
+            return Caller(
+                proxy, jwt.encode(claims, jwt.Key.load(key, "ES256"), "ES256", {"kid": "1"})
+            )
+
+        admin, demoted = holder(roles=["admin"]).greet(), holder()
+        assert said(admin.call("drop")) == "{}"
+        demoted.headers["mcp-session-id"] = admin.headers["mcp-session-id"]
+        assert refusal(demoted.call("drop"))["code"] == "denied"
+        challenge = Caller(proxy, "a.b.c").post(rpc("ping", 1)).headers["www-authenticate"]
+        metadata = http.get(challenge.split('resource_metadata="')[1].rstrip('"')).json()
+        assert metadata == {"resource": proxy.url, "authorization_servers": [url]}
+        issuer.shutdown()
+
+
+async def test_a_caller_with_too_many_sessions_loses_only_its_own_oldest():
+    clients = Clients(Proxy(Airlock(), Program(["true"]), Pins(), 1))
+    ada, bob = AirlockContext(user_id="ada"), AirlockContext(user_id="bob")
+    first = clients.open(bob, stateless=False)
+    opened = [clients.open(ada, stateless=False) for _ in range(101)]
+    assert [clients.find(ada, each.id) for each in opened] == [None, *opened[1:]]
+    assert clients.find(bob, first.id) is first
+    await clients.close()
 
 
 @pytest.fixture(scope="module")

@@ -159,6 +159,7 @@ def test_a_servers_file_as_clients_write_it(tmp_path, monkeypatch, encoding):
     monkeypatch.setenv("PLACE", "here")
     servers = {
         "local": {"command": "sh", "args": ["${env:PLACE}", "${NOT_SET:-x}", 5], "env": {"N": 1}},
+        "itself": {"command": "sh", "args": ["proxy", "--servers", str(tmp_path / "mcp.json")]},
         "off": {"command": "sh", "disabled": True},
         "asks": {"command": "sh", "args": ["${input:key}"]},
         "remote": {"type": "http", "url": "https://example.com/mcp", "headers": {"A": "${PLACE}"}},
@@ -175,6 +176,14 @@ def test_two_proxies_keep_each_others_pins(tmp_path):
     assert other.check([{"name": "b"}, {"name": "a", "title": "B"}]) == [[], ["title"]]
     assert one.accept(["a"]) == ["a"]
     assert one.tools == {"a": {"title": "B"}, "b": {}}
+
+
+def test_pins_that_cannot_be_saved_withhold_only_what_is_new_or_changed(tmp_path):
+    pins = Pins(str(tmp_path / "pins.json"))
+    pins.check([{"name": "same"}, {"name": "changed"}])
+    pins.file.write_text("<<<<<<< HEAD")
+    seen = [{"name": "same"}, {"name": "changed", "description": "x"}, {"name": "new"}]
+    assert list(map(bool, pins.check(seen))) == [False, True, True]
 
 
 @pytest.mark.parametrize(

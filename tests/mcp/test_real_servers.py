@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 
 from tests.mcp.driver import PATH, PROXY, real
-from tests.support import ROOT
+from tests.support import PROGRAMS, ROOT
 
 
 def through(*arguments, **settings):
@@ -117,3 +117,23 @@ async def test_everything_and_time_as_one(tmp_path):
         resource = (await client.list_resources()).resources[0]
         assert (await client.read_resource(resource.uri)).contents[0].text
         assert (await client.get_prompt("all__simple-prompt")).messages
+
+
+NODE_CLIENT = """
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+const [command, ...args] = process.argv.slice(1);
+const client = new Client({ name: "test", version: "1" });
+await client.connect(new StdioClientTransport({ command, args }));
+await client.listTools();
+const result = await client.callTool({ name: "echo", arguments: { message: "a@example.com" } });
+console.log(JSON.stringify(result));
+await client.close();
+"""
+
+
+def test_a_node_client_whose_pipes_are_sockets():
+    server = [real("node"), real("mcp-server-everything")]
+    command = [real("node"), "--input-type=module", "-e", NODE_CLIENT, "--", *PROXY, "--", *server]
+    result = json.loads(subprocess.check_output(command, cwd=PROGRAMS / "mcp"))
+    assert result["content"][0]["text"].startswith("Echo: [EMAIL_")

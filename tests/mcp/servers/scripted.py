@@ -19,7 +19,7 @@ def echo(params):
 
 def reply(params):
     """Returns `result`, after sending the messages in `first`."""
-    given = params["arguments"] if "arguments" in params else params
+    given = params.get("arguments", params)
     for message in given.get("first", ()):
         wire.send(**message)
     if "error" in given:
