@@ -20,6 +20,7 @@ from airlock.core.config import AirlockConfig, UnknownArgsMode
 from airlock.core.context import AirlockContext, get_current_context
 from airlock.core.errors import SetupError
 from airlock.core.facts import Facts
+from airlock.core.quantities import check_function
 from airlock.core.response import AirlockResponse, Decision
 from airlock.core.spelling import choose
 from airlock.core.tool import Tool, kind_of
@@ -41,17 +42,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = Mapping[str, Any] | str | bytes | None
 
 
-class Airlock:
-    """Guards tools. Use it as a decorator, or run a model's raw calls with `call`."""
-
-    @overload
-    def __new__(cls, config: Function, /) -> Function: ...  # type: ignore[misc]
-    @overload
-    def __new__(cls, config: AirlockConfig | None = None, *args: Any, **kwargs: Any) -> Self: ...
-    def __new__(cls, config: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if callable(config) or isinstance(config, classmethod):  # bare `@Airlock`
-            return cls(None, *args, **kwargs)(config)
-        return super().__new__(cls)
+class _Configured:
+    """Apart from `Airlock`, as mypy heeds `__new__` only where it is nearer than `__init__`."""
 
     def __init__(
         self,
@@ -76,7 +68,7 @@ class Airlock:
         raises = choose("on_refusal", on_refusal, ("return", "raise")) == "raise"
         self._delivery = Delivery(return_dict, raises)
         self.services = Services(
-            config=config or AirlockConfig(),
+            config=AirlockConfig() if config is None else config,
             policy=to_policy(policy),
             sandbox_choice=sandbox,
             sandbox_required=sandbox_required,
@@ -94,6 +86,38 @@ class Airlock:
         self._by_name: dict[str, Route] = {}
         self._routes: WeakSet[Route] = WeakSet()
         self._changing = threading.RLock()
+
+
+class Airlock(_Configured):
+    """Guards tools. Use it as a decorator, or run a model's raw calls with `call`."""
+
+    @overload
+    def __new__(cls, config: Function, /) -> Function: ...  # type: ignore[misc]
+    @overload
+    def __new__(
+        cls,
+        config: AirlockConfig | None = None,
+        policy: SecurityPolicy | str | os.PathLike[str] | Resolver | None = None,
+        sandbox: bool | Literal["local", "e2b"] | Sandbox = False,
+        sandbox_required: bool = False,
+        agent_id: str | None = None,
+        unknown_args_mode: UnknownArgsMode | None = None,
+        capability_policy: CapabilityPolicy | None = None,
+        circuit_breaker: CircuitBreaker | BreakerSettings | None = None,
+        cost_tracker: CostTracker | None = None,
+        retry_policy: RetryPolicy | None = None,
+        return_dict: bool = False,
+        *,
+        store: str | Store | None = None,
+        audit: str | os.PathLike[str] | AuditSink | None = None,
+        approver: Callable[[ApprovalRequest], Any] | None = None,
+        clock: Callable[[], float] | None = None,
+        on_refusal: Literal["return", "raise"] = "return",
+    ) -> Self: ...
+    def __new__(cls, config: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if callable(config) or isinstance(config, classmethod):  # bare `@Airlock`
+            return cls(None, *args, **kwargs)(config)
+        return super().__new__(cls)
 
     def __call__(self, function: Function) -> Function:
         return self.tool()(function)
@@ -123,8 +147,14 @@ class Airlock:
     ) -> Any:
         """A decorator that guards a function, with these facts about it."""
         declared, injected = Facts.of(**facts), dict(inject or {})
-        if not all(map(callable, [*injected.values(), undo or callable])):
-            raise SetupError("undo, and each value of inject, must be a function.")
+        for parameter, supply in injected.items():
+            check_function(f"inject[{parameter!r}]", supply, "context")
+        if undo is not None:
+            check_function("undo", undo, "args", "result", may_be_async=True)
+        if name == "":
+            raise SetupError("A tool's name cannot be empty.")
+        if declared.once == ():
+            raise SetupError("once must name the parameters that identify the effect.")
 
         def guard(function: Any) -> Any:
             if isinstance(function, staticmethod | classmethod):

@@ -24,26 +24,37 @@ class Answer:
     edited: bool  # the person wrote the arguments themselves
 
 
-def ask(call: Call, timeout: float) -> object:
+def ask(call: Call) -> object:
     """The approver's answer, or the exception that stands for it."""
-    return wait_for(ask_async(call, timeout))
+    return wait_for(ask_async(call))
 
 
-async def ask_async(call: Call, timeout: float) -> object:
+async def ask_async(call: Call) -> object:
+    request, clock = call.request, asyncio.get_running_loop().time
+    deadline = clock() + request.expires - request.created
     try:
-        async with asyncio.timeout(timeout):
-            return await _put(call.asked, call.request)
+        async with asyncio.timeout_at(deadline):
+            answer = await _put(call.asked, request)
     except Exception as error:
-        if is_control_flow(error):
-            raise
-        return error
+        answer = error
+    if isinstance(answer, Exception) and is_control_flow(answer):
+        raise answer
+    # An approver that blocks the loop, or swallows its cancellation, can answer too late.
+    return answer if clock() < deadline else TimeoutError()
 
 
 async def _put(approver: Callable[..., Any], request: ApprovalRequest) -> object:
     if kind_of(approver) is Kind.ASYNC:
         return await approver(request)
+
+    def answer_or_error() -> object:
+        try:
+            return approver(request)
+        except Exception as error:  # a future cannot carry `StopIteration`
+            return error
+
     # In a thread, so that the wait can be given up and the event loop goes on.
-    answer = await asyncio.wrap_future(in_thread(approver, request))
+    answer = await asyncio.wrap_future(in_thread(answer_or_error))
     return await answer if isawaitable(answer) else answer
 
 

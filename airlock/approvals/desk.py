@@ -17,6 +17,7 @@ from airlock.core.context import AirlockContext
 from airlock.core.errors import Refusal
 from airlock.core.plain import visible
 from airlock.core.ports import Now, Store
+from airlock.core.quantities import check_function
 from airlock.core.threads import in_thread, wait_for
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Approvals:
 
     def pending(self) -> list[ApprovalRequest]:
         """The requests that wait, oldest first."""
-        requests = map(self._current, self.store.records(_SPACE, self._now()))
+        requests = (self._current(r)[1] for r in self.store.records(_SPACE, self._now()))
         return sorted((r for r in requests if r.status == "pending"), key=lambda r: r.created)
 
     def get(self, id: str) -> ApprovalRequest | None:
@@ -75,6 +76,7 @@ class Approvals:
 
     def on_request(self, listener: Listener) -> Listener:
         """Call `listener`, sync or async, with each new request. Usable as a decorator."""
+        check_function("A listener", listener, "request", may_be_async=True)
         self._listeners.append(listener)
         return listener
 
@@ -85,10 +87,7 @@ class Approvals:
     def find(self, binding: str) -> tuple[bytes | None, ApprovalRequest | None]:
         """The record for a call, as stored and as read."""
         record = self.store.get(record_key(binding), self._now())
-        request = self._current(record) if record else None
-        if request and request.status == "expired":
-            record = self.store.get(record_key(binding), self._now())
-        return record, request
+        return self._current(record) if record else (None, None)
 
     def open(self, request: ApprovalRequest, replacing: bytes | None, most: int) -> bool:
         """Add a request. False if another worker changed the record first."""
@@ -107,6 +106,10 @@ class Approvals:
         for listener in self._listeners:
             _notify(listener, request)
         return True
+
+    def withdraw(self, record: bytes, request: ApprovalRequest) -> None:
+        """Cancel a pending request that was put to people who may no longer decide its call."""
+        self._move(record, replace(request, status="cancelled"), request.caller)
 
     def audit(self, kind: str, request: ApprovalRequest, by: AirlockContext) -> None:
         if self._auditor:
@@ -145,14 +148,15 @@ class Approvals:
             self.store.release([_place(request, 0)], self._now())
         return True
 
-    def _current(self, record: bytes) -> ApprovalRequest:
+    def _current(self, record: bytes) -> tuple[bytes, ApprovalRequest]:
+        """A request that has run out is marked so. Its record is the last one seen or written."""
         request = ApprovalRequest.decode(record)
         if request.status == "expired" or self.time() < request.expires:
-            return request
+            return record, request
         expired = replace(request, status="expired")
-        if request.status == "pending":
-            self._move(record, expired, request.caller)
-        return expired
+        if request.status == "pending" and self._move(record, expired, request.caller):
+            record = expired.encode()
+        return record, expired
 
     def _swap(self, old: bytes | None, request: ApprovalRequest) -> Swap:
         ttl = max(request.expires - self.time(), 0) + _KEPT_AFTER_EXPIRY

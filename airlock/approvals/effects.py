@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_type_hints
@@ -13,13 +14,16 @@ from typing import TYPE_CHECKING, Any, get_type_hints
 from airlock.approvals import records
 from airlock.approvals.records import ApprovalError
 from airlock.approvals.request import Attempt
+from airlock.approvals.values import by_value, revive, to_keep
 from airlock.core.call import Call, Step
 from airlock.core.claims import Key, Swap
+from airlock.core.config import AirlockConfig
 from airlock.core.context import AirlockContext
 from airlock.core.errors import Refusal, SetupError
-from airlock.core.plain import plain, visible
+from airlock.core.plain import visible
 from airlock.core.ports import Now, Store
 from airlock.core.tool import Kind, Tool
+from airlock.masking import Masker
 
 if TYPE_CHECKING:
     from airlock.audit import Auditor
@@ -33,6 +37,7 @@ class Effects:
         self._store = store
         self._auditor = auditor
         self._now = now
+        self._literals = Masker(AirlockConfig(sanitize_output=False), store, now)
 
     def in_doubt(self) -> list[Attempt]:
         """The attempts that have not finished, oldest first."""
@@ -64,7 +69,9 @@ class Effects:
     def _attempt(self, rebuild: Callable[[Any], Any], call: Call) -> None:
         tool, store = call.tool, self._store
         identity = {name: call.args.get(name) for name in tool.facts.once or ()}
-        effect = records.fingerprint(store, call.context.workspace_id, tool.name, identity)
+        effect = records.fingerprint(
+            store, call.context.workspace_id, tool.name, by_value(identity)
+        )
         digest = records.fingerprint(store, call.args)
         if record := store.get(_keys(effect)[0], self._now()):
             known = records.decode(record)
@@ -75,7 +82,7 @@ class Effects:
                 raise Refusal("denied", error, hint, rule="once")
             if "result" not in known:
                 _in_doubt(call, None)
-            call.replayed, call.result, call.holds = True, rebuild(known["result"]), ()
+            call.replayed, call.result, call.holds = True, rebuild(revive(known["result"])), ()
             return
         attempt_id, started = effect + os.urandom(4).hex(), self._now() or time.time()
         attempt = Attempt(attempt_id, tool.name, call.args, call.context, started)
@@ -87,11 +94,19 @@ class Effects:
         """After an error the attempt stays in doubt: nobody can tell how far the tool got."""
         if call.error is not None:
             return
-        done, key = _done(record, call.result), _keys(records.decode(record)["id"])[0]
+        done, key = _done(record, self._to_replay(call)), _keys(records.decode(record)["id"])[0]
         if not self._finish(record, done):
             # Resolved as not having happened, while it was only slow.
             self._store.reserve([Swap(key, None, done)], self._now())
         call.forget = lambda: self._store.reserve([Swap(key, done, None)], self._now())
+
+    def _to_replay(self, call: Call) -> Any:
+        """A repeat is given no values by the host, so could not mask those in the first result."""
+        if not call.injected:
+            return call.result
+        subject = copy(call)
+        subject.restored = {}
+        return self._literals.text(subject, call.result)
 
     def _finish(self, record: bytes, outcome: bytes | None) -> bool:
         key, unfinished = _keys(records.decode(record)["id"])
@@ -123,7 +138,7 @@ def _attempt(record: bytes) -> Attempt:
 
 
 def _done(record: bytes, result: Any) -> bytes:
-    return records.encode(digest=records.decode(record)["digest"], result=plain(result))
+    return records.encode(digest=records.decode(record)["digest"], result=to_keep(result))
 
 
 def _in_doubt(call: Call, retry_after: float | None) -> None:
@@ -133,7 +148,7 @@ def _in_doubt(call: Call, retry_after: float | None) -> None:
 
 
 def _result_builder(tool: Tool) -> Callable[[Any], Any]:
-    """A result is kept as JSON data, and comes back as the declared return type if it fits."""
+    """A result is kept as data, and comes back as the declared return type if it fits."""
 
     def rebuild(data: Any) -> Any:
         from pydantic import TypeAdapter

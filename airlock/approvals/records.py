@@ -6,9 +6,9 @@ import json
 from hashlib import blake2b
 from typing import Any
 
+from airlock.approvals.values import exactly, to_text
 from airlock.core.context import AirlockContext
 from airlock.core.errors import AirlockError, StoreError
-from airlock.core.plain import canonical
 from airlock.core.ports import Store
 
 _VERSION = 1
@@ -21,7 +21,7 @@ class ApprovalError(AirlockError):
 
 def fingerprint(store: Store, *parts: object) -> str:
     size = FINGERPRINT_LENGTH // 2
-    return blake2b(canonical(parts), digest_size=size, key=store.secret).hexdigest()
+    return blake2b(to_text(exactly(parts)).encode(), digest_size=size, key=store.secret).hexdigest()
 
 
 def encode(**fields: Any) -> bytes:

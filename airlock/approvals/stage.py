@@ -81,8 +81,11 @@ class Asking:
             record, known = self.desk.find(request.binding)
             if known and known.status == "rejected":
                 raise denial(known, "A person rejected this call.", known.note)
-            if known and known.status == "pending" and _covers(known, request):
-                _waiting(call, known)
+            if record and known and known.status == "pending":
+                if _covers(known, request):
+                    _waiting(call, known)
+                self.desk.withdraw(record, known)
+                continue
             if known and known.status == "approved" and _covers(known, request):
                 call.approved = known
                 redeem = Swap(record_key(known.id), record, None, self.config.approval_ttl)

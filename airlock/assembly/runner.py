@@ -4,11 +4,10 @@ from functools import partial
 from typing import Any
 
 from airlock.assembly.services import Services
-from airlock.core.call import Call
+from airlock.core.call import Call, Run
 from airlock.core.config import AirlockConfig
 from airlock.core.errors import DO_NOT_RETRY, Refusal
 from airlock.core.tool import Tool
-from airlock.limits.retry import Run, retrying
 
 
 def runner(services: Services, tool: Tool, config: AirlockConfig) -> Run:
@@ -24,6 +23,8 @@ def runner(services: Services, tool: Tool, config: AirlockConfig) -> Run:
 
         run = timed(run, tool, timeout)
     if services.retry_policy and services.retry_policy.max_retries:
+        from airlock.limits.retry import retrying
+
         run = retrying(run, tool, services.retry_policy)
     return run
 

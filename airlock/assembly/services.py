@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import time
 import weakref
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
 from airlock.core.call import Call
@@ -16,11 +16,8 @@ from airlock.core.config import AirlockConfig, UnknownArgsMode, to_mode
 from airlock.core.context import ANONYMOUS, AirlockContext, host_clocks
 from airlock.core.errors import SandboxUnavailable, SetupError
 from airlock.core.ports import AuditSink, Now, Store
-from airlock.limits.breaker import BreakerSettings, CircuitBreaker
-from airlock.limits.cost import CostTracker
-from airlock.limits.retry import RetryPolicy
-from airlock.masking import Masker
-from airlock.policy.capabilities import CapabilityPolicy
+from airlock.core.quantities import check_function
+from airlock.masking import Masker, process_store
 from airlock.policy.model import SecurityPolicy
 from airlock.stores import open_store
 from airlock.stores.memory import MemoryStore
@@ -29,24 +26,26 @@ if TYPE_CHECKING:
     from airlock.approvals.desk import Approvals
     from airlock.audit import Auditor
     from airlock.flow import Flow
+    from airlock.limits.breaker import BreakerSettings, CircuitBreaker
+    from airlock.limits.cost import CostTracker
+    from airlock.limits.retry import RetryPolicy
+    from airlock.policy.capabilities import CapabilityPolicy
     from airlock.sandbox import Sandbox
 
 Resolver = Callable[[AirlockContext], SecurityPolicy]
 
-# Placeholders and grants pass between guards, whatever their policies.
-_PROCESS_STORE = MemoryStore()
+_MOST_MASKERS = 256
 _policy_stores: dict[object, MemoryStore] = {}
 _unwatchable: list[object] = []  # kept alive, so that their ids are never reused
 
-_TYPES: dict[str, tuple[Any, str]] = {
-    "config": (AirlockConfig, "an AirlockConfig"),
-    "agent_id": (str, "text"),
-    "capability_policy": (CapabilityPolicy, "a CapabilityPolicy"),
-    "circuit_breaker": (CircuitBreaker | BreakerSettings, "a CircuitBreaker or a preset"),
-    "cost_tracker": (CostTracker, "a CostTracker"),
-    "retry_policy": (RetryPolicy, "a RetryPolicy"),
-    "approver": (Callable, "a function of an ApprovalRequest"),
-    "clock": (Callable, "a function that returns seconds since the epoch"),
+# By name, so that a setting which is not given imports nothing.
+_TYPES = {
+    "config": ("airlock.core.config", "AirlockConfig"),
+    "agent_id": ("builtins", "str"),
+    "capability_policy": ("airlock.policy.capabilities", "CapabilityPolicy"),
+    "circuit_breaker": ("airlock.limits.breaker", "CircuitBreaker", "BreakerSettings"),
+    "cost_tracker": ("airlock.limits.cost", "CostTracker"),
+    "retry_policy": ("airlock.limits.retry", "RetryPolicy"),
 }
 
 
@@ -71,16 +70,15 @@ class Services:
     _last_caller: tuple[AirlockContext | None, AirlockContext] = (None, ANONYMOUS)
 
     def __post_init__(self) -> None:
-        for name, (kind, wanted) in _TYPES.items():
-            if not isinstance(value := getattr(self, name), kind) and value is not None:
-                raise SetupError(f"{name} must be {wanted}, not {type(value).__name__}.")
+        self._check_types()
         if self.unknown_args_mode is not None:
             self.unknown_args_mode = to_mode("unknown_args_mode", self.unknown_args_mode)
         self.time = self.clock or time.time
         self.now = _now(self.clock)
         if self.given_store is None:
             self.store: Store = _store_of(self.policy)
-            self.shared_store: Store = _PROCESS_STORE
+            # Placeholders and grants pass between guards, whatever their policies.
+            self.shared_store: Store = process_store
         else:
             self.store = self.shared_store = open_store(self.given_store)
         if self.cost_tracker:
@@ -91,6 +89,18 @@ class Services:
             sandbox = self.sandbox
             if self.sandbox_required and (reason := sandbox.unavailable()):
                 raise SandboxUnavailable(reason)
+
+    def _check_types(self) -> None:
+        for name, (module, *kinds) in _TYPES.items():
+            if (value := getattr(self, name)) is None:
+                continue
+            if not isinstance(value, tuple(getattr(import_module(module), k) for k in kinds)):
+                wanted = " or ".join(kinds)
+                raise SetupError(f"{name} must be of type {wanted}, not {type(value).__name__}.")
+        if self.approver is not None:
+            check_function("approver", self.approver, "request", may_be_async=True)
+        if self.clock is not None:
+            check_function("clock", self.clock)
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -144,9 +154,13 @@ class Services:
 
     def masker_for(self, policy: SecurityPolicy | None) -> Masker:
         key = repr(policy.settings if policy else ())
-        if key not in self._maskers:
-            self._maskers[key] = Masker(self.config_for(policy), self.shared_store, self.now)
-        return self._maskers[key]
+        if (masker := self._maskers.get(key)) is None:
+            if len(self._maskers) >= _MOST_MASKERS:  # a resolver may have settings for each tenant
+                self._maskers.clear()
+            masker = self._maskers[key] = Masker(
+                self.config_for(policy), self.shared_store, self.now
+            )
+        return masker
 
     def flow_for(self, policy: SecurityPolicy | None) -> Flow | None:
         if policy is None or policy.flow is None:
@@ -158,6 +172,8 @@ class Services:
     def breaker_for(self, tool_name: str) -> CircuitBreaker | None:
         given = self.circuit_breaker
         if given and tool_name not in self.breakers:
+            from airlock.limits.breaker import BreakerSettings, CircuitBreaker
+
             own = CircuitBreaker(**asdict(given)) if isinstance(given, BreakerSettings) else given
             self.breakers.setdefault(tool_name, own)
         return self.breakers.get(tool_name)
@@ -186,9 +202,10 @@ def to_policy(policy: object) -> SecurityPolicy | Resolver | None:
         return load_policy(policy)
     if policy is None or isinstance(policy, SecurityPolicy):
         return policy
-    if callable(policy) and not inspect.iscoroutinefunction(policy):
-        return cast("Resolver", policy)
-    raise SetupError("policy must be a SecurityPolicy, a path, or a plain function of the context.")
+    if not callable(policy) or isinstance(policy, type):
+        raise SetupError("policy must be a SecurityPolicy, a path, or a function of the context.")
+    check_function("A policy resolver", policy, "context")
+    return cast("Resolver", policy)
 
 
 def _now(clock: Callable[[], float] | None) -> Now:

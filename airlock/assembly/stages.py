@@ -17,14 +17,10 @@ from airlock.core.context import AirlockContext
 from airlock.core.errors import Refusal, SetupError
 from airlock.core.spelling import did_you_mean
 from airlock.core.tool import Tool
-from airlock.limits.breaker import CircuitBreaker, CircuitState
-from airlock.limits.cost import price
-from airlock.limits.counters import counter
 from airlock.limits.grants import check_grants, outside_grant
 from airlock.limits.reserve import reserve
 from airlock.masking import Masker
 from airlock.pipeline import Pipeline
-from airlock.policy.capabilities import CapabilityPolicy
 from airlock.policy.decide import Rules
 from airlock.policy.model import SecurityPolicy
 from airlock.policy.rules import Globs, Limit
@@ -32,6 +28,8 @@ from airlock.policy.shadow import in_shadow
 
 if TYPE_CHECKING:
     from airlock.audit import Auditor
+    from airlock.limits.breaker import CircuitBreaker
+    from airlock.policy.capabilities import CapabilityPolicy
 
 
 class Assembly:
@@ -103,9 +101,13 @@ class Assembly:
         if self.flow:
             shadow = all(policy.shadow for policy in self.policies)
             yield in_shadow(self.flow.check) if shadow else self.flow.check
-        yield from self._claims()
+        if self.claims or services.auditor:
+            yield from self._claims()
 
     def _claims(self) -> Iterator[Step]:
+        from airlock.limits.cost import price
+        from airlock.limits.counters import counter
+
         services, tool = self.services, self.tool
         budgeted = any(limit.kind == "budget" for limit, _, _ in self.limits)
         if budgeted or services.cost_tracker or services.auditor:
@@ -146,7 +148,7 @@ class Assembly:
         if tracker := self.services.cost_tracker:
             yield tracker.warn
         if self.breaker and (auditor := self.services.auditor):
-            yield partial(_record_changes, self.breaker, auditor, [CircuitState.CLOSED])
+            yield partial(_record_changes, self.breaker, auditor, ["closed"])
         if self.flow:
             yield self.flow.record
 
@@ -211,12 +213,10 @@ def _inject(call: Call) -> None:
     call.injected = {name: supply(call.context) for name, supply in call.tool.inject.items()}
 
 
-def _record_changes(
-    breaker: CircuitBreaker, auditor: Auditor, last: list[CircuitState], call: Call
-) -> None:
+def _record_changes(breaker: CircuitBreaker, auditor: Auditor, last: list[str], call: Call) -> None:
     """A breaker lives in one process, so the trail is how an operator sees it."""
     state = breaker.state
-    if state is not last[0] or (state is CircuitState.OPEN and call.ran):
+    if state != last[0] or (state == "open" and call.ran):
         last[0] = state
         auditor.event(
             "breaker", call.context, tool=call.tool.name, state=state, timeout=breaker.timeout

@@ -10,6 +10,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from weakref import finalize
+
     from airlock.core.claims import Claim
     from airlock.core.context import AirlockContext
     from airlock.core.errors import Refusal
@@ -66,6 +68,7 @@ class Call:
     approved: Any = None  # the `ApprovalRequest` under which the call runs
     replayed = False  # the effect has happened before: `result` is set and the tool must not run
     ran = False
+    unawaited: finalize[..., Call] | None = None  # settles the call if its awaitable is dropped
     forget: Callable[[], object] | None = None  # lets an effect that was undone happen again
 
     # The outcome.
@@ -90,15 +93,19 @@ class Call:
         self.args: dict[str, Any] = sent
 
     def restart(self, sent: Any) -> None:
-        """Forget what admission found, so that every check runs again."""
+        """Forget what admission found, so that every check runs again.
+
+        `restored` stays: an approver's arguments may repeat values that the model must not see.
+        """
         self.sent = self.args = sent
-        self.restored = _NOTHING
         self.stripped = self.questions = self.shadowed = self.claims = ()
         self.rule = self.cost = self.request = None
 
 
 # A stage. It stops the call by raising `Refusal`.
 Step = Callable[[Call], None]
+# Runs the tool.
+Run = Callable[[Call], Any]
 # Raises the refusal for a claim that fell short, given the seconds until it would not.
 Refuse = Callable[[Call, float | None], None]
 

@@ -118,8 +118,12 @@ class AirlockContext:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        # A suspended generator may have left another on top, which must not outlast this block.
+        # Where one is closed from another task, its context is not there at all.
         context, outer = entered.get()
-        if context is self:  # not so where a generator is closed from another task
+        while outer and context is not self:
+            context, outer = outer
+        if outer:
             entered.set(outer)
 
     async def __aenter__(self) -> Self:

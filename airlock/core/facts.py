@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
 from operator import and_, or_
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from airlock.core.capability import Capability, to_capabilities
 from airlock.core.errors import SetupError
-from airlock.core.quantities import to_amount, to_count, to_names, to_seconds
+from airlock.core.quantities import check_function, to_amount, to_count, to_names, to_seconds
 from airlock.core.spelling import choose, did_you_mean
 
 Cost = Decimal | Callable[[Mapping[str, Any]], Any]
@@ -102,7 +102,10 @@ def _to_flag(what: str, value: object) -> bool:
 
 
 def _to_cost(what: str, value: Any) -> Cost:
-    return value if callable(value) else to_amount(what, value)
+    if not callable(value):
+        return to_amount(what, value)
+    check_function(what, value, "args")
+    return cast("Cost", value)
 
 
 def cost_of(cost: Cost, args: Mapping[str, Any]) -> Decimal:

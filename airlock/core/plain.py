@@ -17,7 +17,8 @@ def plain(value: Any, reveal: bool = False) -> Any:
     if kind in _KEPT or (kind is float and math.isfinite(value)):
         return value
     if kind is dict or isinstance(value, Mapping):
-        return {_key(key, reveal): plain(item, reveal) for key, item in value.items()}
+        shown = {_key(key, reveal): plain(item, reveal) for key, item in value.items()}
+        return shown if len(shown) == len(value) else _apart(value, reveal)
     if isinstance(value, list | tuple):
         return [plain(item, reveal) for item in value]
     if isinstance(value, set | frozenset):
@@ -38,6 +39,17 @@ def plain(value: Any, reveal: bool = False) -> Any:
 def _key(key: object, reveal: bool) -> str:
     shown = key if type(key) is str else plain(key, reveal)
     return shown if isinstance(shown, str) else _canonical(shown)
+
+
+def _apart(mapping: Mapping[Any, Any], reveal: bool) -> dict[str, Any]:
+    """For keys that read alike, as 1 and "1" do: no entry may hide another."""
+    shown: dict[str, Any] = {}
+    for position, (key, item) in enumerate(mapping.items(), 1):
+        name = _key(key, reveal)
+        while name in shown:
+            name += f" #{position}"
+        shown[name] = plain(item, reveal)
+    return shown
 
 
 def canonical(value: object) -> bytes:

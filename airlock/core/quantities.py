@@ -1,5 +1,6 @@
-"""Amounts, counts, durations and lists of names, as people write them."""
+"""Amounts, counts, durations, lists of names and functions, as people write them."""
 
+import inspect
 import re
 from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation
@@ -55,3 +56,19 @@ def to_names(what: str, value: object) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise SetupError(f"{what} must be a name or a list of names, not {value!r}.")
     return tuple(dict.fromkeys(names))
+
+
+def check_function(what: str, value: object, *takes: str, may_be_async: bool = False) -> None:
+    """Raise now if calling `value` with the arguments named in `takes` would fail later."""
+    kind = "a function" if may_be_async else "a plain function, not async,"
+    error = SetupError(f"{what} must be {kind} that takes ({', '.join(takes)}).")
+    if not callable(value):
+        raise error
+    if not may_be_async and any(map(inspect.iscoroutinefunction, (value, type(value).__call__))):
+        raise error
+    try:
+        inspect.signature(value, follow_wrapped=False).bind(*takes)
+    except ValueError:
+        pass  # many built-in functions have no signature
+    except TypeError:
+        raise error from None

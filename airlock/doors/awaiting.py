@@ -12,6 +12,7 @@ from typing import Any
 from airlock import telemetry
 from airlock.assembly.route import Route
 from airlock.core.call import Call, running
+from airlock.core.threads import from_finalizer
 from airlock.core.tool import Kind
 from airlock.doors import blocking
 from airlock.pipeline import Pipeline
@@ -45,7 +46,7 @@ async def admit(route: Route, call: Call) -> Pipeline | None:
         from airlock.approvals.asking import ask_async, hear
 
         try:
-            answer = await ask_async(call, route.services.config.approver_timeout)
+            answer = await ask_async(call)
             await aside(pipeline, partial(hear, route.services.approvals, answer), call)
         except BaseException as cause:
             await _end(pipeline, partial(pipeline.abandon, cause=cause), call, cause)
@@ -66,7 +67,7 @@ async def finish(pipeline: Pipeline, call: Call, work: Callable[[Call], Awaitabl
     except BaseException as error:
         call.result, call.error = None, error
     running.set(outer)  # not `reset`: a coroutine may be closed from another context
-    if pipeline.blocking:
+    if pipeline.blocking or call.error is not None:
         await settle(pipeline, call)
     else:
         pipeline.settle(call)
@@ -74,6 +75,8 @@ async def finish(pipeline: Pipeline, call: Call, work: Callable[[Call], Awaitabl
 
 def finish_result(pipeline: Pipeline, call: Call) -> Awaitable[None]:
     """For a plain function that turned out to return something to await."""
+    if call.unawaited:
+        call.unawaited.detach()
     return finish(pipeline, call, attrgetter("result"))
 
 
@@ -89,8 +92,9 @@ async def aside(pipeline: Pipeline, step: Callable[[Any], Any], value: Any) -> A
 async def _end(
     pipeline: Pipeline, step: Callable[[Call], None], call: Call, error: BaseException | None
 ) -> None:
-    # A coroutine that is being closed cannot await.
-    if pipeline.blocking and not isinstance(error, GeneratorExit):
+    if isinstance(error, GeneratorExit):  # a coroutine that is being closed cannot await
+        from_finalizer(step, call)
+    elif pipeline.blocking:
         await _off_loop(step, call)
     else:
         step(call)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from copy import copy
 from inspect import isawaitable
 from typing import Any
+from weakref import finalize
 
 from airlock import telemetry
 from airlock.assembly.route import Route
 from airlock.core.call import Call, running
-from airlock.core.threads import wait_for
+from airlock.core.threads import from_finalizer, wait_for
 from airlock.pipeline import Pipeline
 
 _PLAIN = frozenset({str, int, float, bool, dict, list, type(None)})
@@ -30,7 +32,7 @@ def admit(route: Route, call: Call) -> Pipeline | None:
         from airlock.approvals.asking import ask, hear
 
         try:
-            hear(route.services.approvals, ask(call, route.services.config.approver_timeout), call)
+            hear(route.services.approvals, ask(call), call)
         except BaseException as cause:
             pipeline.abandon(call, cause)
             return None
@@ -48,9 +50,18 @@ def finish(pipeline: Pipeline, call: Call) -> bool:
             call.error = error
         running.reset(token)
         if type(call.result) not in _PLAIN and isawaitable(call.result):
+            _settle_if_dropped(pipeline, call)
             return False
     pipeline.settle(call)
     return True
+
+
+def _settle_if_dropped(pipeline: Pipeline, call: Call) -> None:
+    """An awaitable may never be awaited, as when its task is cancelled before it starts."""
+    if call.holds:
+        dropped = copy(call)
+        dropped.result, dropped.error = None, GeneratorExit()
+        call.unawaited = finalize(call, from_finalizer, pipeline.settle, dropped)
 
 
 def _traced(pipeline: Pipeline, call: Call) -> Any:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache
+from typing import Any
 
 from airlock import replies
 from airlock.approvals.transaction import journal
@@ -32,7 +33,7 @@ def run(route: Route, call: Call) -> AirlockResponse:
     elif kind is Kind.STREAM:
         from airlock.doors.streaming import stream
 
-        call.result = list(stream(route, call, lambda call: []))
+        call.result = list(stream(route, call, *_collecting(route)))
     else:
         return wait_for(run_async(route, call))
     return respond(call)
@@ -47,10 +48,15 @@ async def run_async(route: Route, call: Call) -> AirlockResponse:
     if kind is Kind.ASYNC_STREAM:
         from airlock.doors.streaming import stream_async
 
-        call.result = [item async for item in stream_async(route, call, lambda call: [])]
+        call.result = [item async for item in stream_async(route, call, *_collecting(route))]
     else:
         await awaiting.run(route, call)
     return respond(call)
+
+
+def _collecting(route: Route) -> tuple[Callable[[Call], list[Any]], int]:
+    """The response tells how the stream ended, and holds all its items as one result."""
+    return (lambda call: []), route.services.config.max_output_bytes
 
 
 def respond(call: Call) -> AirlockResponse:

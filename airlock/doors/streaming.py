@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 from airlock import replies, telemetry
 from airlock.assembly.route import Route
 from airlock.core.call import Call, running
+from airlock.core.context import entered
 from airlock.core.errors import Refusal, is_control_flow
+from airlock.core.plain import to_json
+from airlock.core.threads import from_finalizer
 from airlock.doors import awaiting, blocking
 from airlock.pipeline import Pipeline
 
@@ -17,105 +19,139 @@ from airlock.pipeline import Pipeline
 Ending = Callable[[Call], list[Any]]
 
 
+_ITEM_BYTES = 16  # what an item takes in a list, so that empty ones count too
+
+
 class _Outlet:
     """Labels and masks a stream's items. If it fails, the rest of the stream is withheld."""
 
-    def __init__(self, pipeline: Pipeline, call: Call) -> None:
-        self._call = call
+    def __init__(self, pipeline: Pipeline, call: Call, room: int | None) -> None:
+        self._pipeline, self._call, self._room = pipeline, call, room
         self._masker = pipeline.masker.stream(call)
         self._labels = pipeline.flow.stream(call) if pipeline.flow else None
         call.ran = True
 
     def feed(self, item: Any) -> list[Any]:
-        with _failing_closed(self._call):
+        try:
             if self._labels:
                 self._labels.feed(item)
-            return self._masker.feed(item)
+            ready = self._masker.feed(item)
+            if self._room is not None:
+                self._room -= _size(item)
+                if self._room < 0:
+                    error = "The tool has run, but its stream was too long to collect."
+                    raise Refusal("too_large", error, "Ask for less at a time.")
+            return ready
+        except Exception as fault:
+            raise self._refusal(fault) from None
 
-    def finish(self, pipeline: Pipeline) -> list[Any]:
+    def finish(self) -> list[Any]:
         """Settle the call. Gives what was held back, if the reader is still there to take it."""
         call, rest = self._call, []
         try:
-            with _failing_closed(call):
-                if self._labels:
-                    self._labels.close()
-                if call.error is None or not is_control_flow(call.error):
-                    rest = self._masker.close()
-        except Refusal as refusal:
+            if self._labels:
+                self._labels.close()
+            if call.error is None or not is_control_flow(call.error):
+                rest = self._masker.close()
+        except Exception as fault:
+            refusal = self._refusal(fault)
             if not isinstance(call.error, GeneratorExit):
                 call.error = refusal
-        pipeline.settle(call)
+        self._pipeline.settle(call)
         return rest if call.refusal is None else []
 
-
-@contextmanager
-def _failing_closed(call: Call) -> Iterator[None]:
-    try:
-        yield
-    except Refusal:
-        raise
-    except Exception as fault:
-        raise replies.internal_error(call, fault) from None
+    def _refusal(self, fault: Exception) -> Refusal:
+        return fault if isinstance(fault, Refusal) else replies.internal_error(self._call, fault)
 
 
-@contextmanager
-def _as_caller(call: Call) -> Iterator[None]:
-    """For one step of the tool: its reader may be in another context, or in none."""
-    outer = running.get()
-    running.set(call)
-    try:
-        with call.context, telemetry.current(call.span) if call.span else nullcontext():
-            yield
-    finally:
-        running.set(outer)
+def _size(item: Any) -> int:
+    return _ITEM_BYTES + len(item if isinstance(item, str | bytes) else to_json(item))
 
 
-def stream(route: Route, call: Call, ending: Ending) -> Generator[Any, Any, Any]:
+class _AsCaller:
+    """For one step of the tool. Its reader may be in another context, or in none.
+
+    A context that the tool enters stays with it from step to step, and never reaches the reader.
+    """
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._inside = (call.context, entered.get())
+
+    def __enter__(self) -> None:
+        call = self._call
+        self._outside = entered.get(), running.get()
+        entered.set(self._inside)
+        running.set(call)
+        if call.span:
+            self._traced = telemetry.current(call.span)
+            self._traced.__enter__()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if self._call.span:
+            self._traced.__exit__(None, None, None)
+        self._inside = entered.get()
+        entered.set(self._outside[0])
+        running.set(self._outside[1])
+
+
+def stream(
+    route: Route, call: Call, ending: Ending, room: int | None = None
+) -> Generator[Any, Any, Any]:
+    """`room` bounds all the items together, for a reader that keeps them."""
     if pipeline := blocking.admit(route, call):
-        outlet, source, reply = _Outlet(pipeline, call), None, None
+        outlet, as_caller = _Outlet(pipeline, call, room), _AsCaller(call)
+        source = reply = None
         try:
             try:
-                with _as_caller(call):
+                with as_caller:
                     source = pipeline.run(call)
                 while True:
-                    with _as_caller(call):
+                    with as_caller:
                         item, reply = source.send(reply), None
                     for masked in outlet.feed(item):
                         reply = yield masked
             finally:
                 if source is not None:
-                    with _as_caller(call):
+                    with as_caller:
                         source.close()
         except StopIteration as end:
             call.result = end.value
         except BaseException as error:
             call.error = error
-        yield from outlet.finish(pipeline)
+        locks = call.holds or pipeline.auditor or pipeline.flow
+        if locks and isinstance(call.error, GeneratorExit):
+            from_finalizer(outlet.finish)
+        else:
+            yield from outlet.finish()
     yield from ending(call)
     return call.result
 
 
-async def stream_async(route: Route, call: Call, ending: Ending) -> AsyncGenerator[Any, Any]:
+async def stream_async(
+    route: Route, call: Call, ending: Ending, room: int | None = None
+) -> AsyncGenerator[Any, Any]:
     if pipeline := await awaiting.admit(route, call):
-        outlet, source, reply = _Outlet(pipeline, call), None, None
+        outlet, as_caller = _Outlet(pipeline, call, room), _AsCaller(call)
+        source = reply = None
         try:
             try:
-                with _as_caller(call):
+                with as_caller:
                     source = pipeline.run(call)
                 while True:
-                    with _as_caller(call):
+                    with as_caller:
                         item, reply = await source.asend(reply), None
                     for masked in await awaiting.aside(pipeline, outlet.feed, item):
                         reply = yield masked
             finally:
                 if source is not None:
-                    with _as_caller(call):
+                    with as_caller:
                         await source.aclose()
         except StopAsyncIteration:
             pass
         except BaseException as error:
             call.error = error
-        for masked in await awaiting.aside(pipeline, outlet.finish, pipeline):
+        for masked in await awaiting.aside(pipeline, _Outlet.finish, outlet):
             yield masked
     for last in ending(call):
         yield last

@@ -107,7 +107,8 @@ class CircuitBreaker:
             self._stats.failure_count += failed
             self._stats.success_count += not failed
             # A call that began before the breaker last opened says nothing about the recovery.
-            if passage.times_opened == self._stats.times_opened:
+            is_news = failed or passage.is_probe or self._machine.fail_counter
+            if is_news and passage.times_opened == self._stats.times_opened:
                 with suppress(_Failed):
                     self._machine.call(_replay, failed)
                 if self._machine.current_state == "open":

@@ -7,12 +7,11 @@ from contextlib import aclosing, closing
 from dataclasses import dataclass
 from typing import Any
 
-from airlock.core.call import Call
+from airlock.core.call import Call, Run
 from airlock.core.errors import Refusal, SetupError, is_failure
-from airlock.core.quantities import to_count, to_seconds
+from airlock.core.quantities import check_function, to_count, to_seconds
 from airlock.core.tool import Kind, Tool
 
-Run = Callable[[Call], Any]
 Errors = type[BaseException] | tuple[type[BaseException], ...]
 
 # By name, so that no HTTP client has to be imported.
@@ -61,6 +60,8 @@ class RetryPolicy:
             if not all(isinstance(k, type) and issubclass(k, BaseException) for k in kinds):
                 raise SetupError("retry_on must be exception types, or a function of an exception.")
             vars(self)["retry_on"] = kinds
+        else:
+            check_function("retry_on", chosen, "exception")
 
     def applies_to(self, error: BaseException) -> bool:
         chosen = self.retry_on
@@ -93,12 +94,23 @@ def retrying(run: Run, tool: Tool, policy: RetryPolicy) -> Run:
         "reraise": True,
     }
 
+    # Starting tenacity costs several times a whole call, so it is shown the first attempt only
+    # if that fails.
     def retried(call: Call, attempt: Run = run) -> Any:
-        return tenacity.Retrying(**settings)(attempt, call)
+        try:
+            return attempt(call)
+        except Exception as error:
+            again = _after(error, attempt)
+        return tenacity.Retrying(**settings)(again, call)
 
     async def retried_async(call: Call, attempt: Run = run) -> Any:
-        async def awaited() -> Any:
+        try:
             return await attempt(call)
+        except Exception as error:
+            again = _after(error, attempt)
+
+        async def awaited() -> Any:
+            return await again(call)
 
         return await tenacity.AsyncRetrying(**settings)(awaited)
 
@@ -130,3 +142,15 @@ def retrying(run: Run, tool: Tool, policy: RetryPolicy) -> Run:
         Kind.ASYNC_STREAM: stream_async,
     }
     return wrappers[tool.kind]
+
+
+def _after(failure: Exception, attempt: Run) -> Run:
+    """Fails once as the first attempt did, and is `attempt` from then on."""
+    failures = [failure]
+
+    def again(call: Call) -> Any:
+        if failures:
+            raise failures.pop()
+        return attempt(call)
+
+    return again

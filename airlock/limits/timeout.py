@@ -5,10 +5,9 @@ from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
 from typing import Any
 
-from airlock.core.call import Call
+from airlock.core.call import Call, Run
 from airlock.core.errors import Refusal, SetupError
 from airlock.core.tool import Kind, Tool
-from airlock.limits.retry import Run
 
 
 def timed(run: Run, tool: Tool, seconds: float) -> Run:

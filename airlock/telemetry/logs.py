@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-import logging
-import traceback
-from functools import cache, lru_cache
-from typing import Any
+import os
+from functools import cache
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from airlock.core.call import Call
-from airlock.core.errors import AirlockError, Refusal
+from airlock.core.errors import AirlockError, Blocked, Refusal, ToolError
 from airlock.masking import mask
 
-_logger = logging.getLogger("airlock")
+if TYPE_CHECKING:
+    from logging import Logger
+
+_WARNING = 30
 _LONGEST_VALUE = 500
+_MOST_STRIPPED = 1000  # names remembered for each tool
+_reported: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
+
+
+@cache
+def _logger() -> Logger:
+    import logging
+
+    return logging.getLogger("airlock")
 
 
 @cache
@@ -27,7 +39,7 @@ def _structured() -> Any:
         fields = {name: _cut(value) for name, value in mask(event).items() if value is not None}
         return (f"airlock: {render(logger, method, dict(fields))}",), {"extra": {"airlock": fields}}
 
-    return structlog.BoundLogger(_logger, processors=[to_record], context={})
+    return structlog.BoundLogger(_logger(), processors=[to_record], context={})
 
 
 def _cut(value: object) -> object:
@@ -35,28 +47,37 @@ def _cut(value: object) -> object:
 
 
 def warn(event: str, **fields: object) -> None:
-    if _logger.isEnabledFor(logging.WARNING):
+    if _logger().isEnabledFor(_WARNING):
         _structured().warning(event, **fields)
 
 
 def warn_of_fault(event: str, error: BaseException, **fields: object) -> None:
-    """Only our own messages are logged: another's may quote an argument."""
+    import traceback
+
     frames = traceback.extract_tb(error.__traceback__)
     warn(
         event,
         **fields,
         error=type(error).__name__,
-        detail=str(error) if isinstance(error, AirlockError | OSError) else None,
+        detail=_detail(error),
         at=f"{frames[-1].filename}:{frames[-1].lineno}" if frames else None,
     )
 
 
+def _detail(error: BaseException) -> str | None:
+    """Only our own words and the system's: any other message may quote an argument."""
+    if isinstance(error, OSError) and isinstance(error.errno, int):
+        return os.strerror(error.errno)
+    ours = isinstance(error, AirlockError) and not isinstance(error, Blocked | ToolError)
+    return str(error) if ours else None
+
+
 def log_outcome(call: Call, refusal: Refusal | None) -> None:
-    if not _logger.isEnabledFor(logging.WARNING):
+    if not (refusal or call.stripped or call.shadowed) or not _logger().isEnabledFor(_WARNING):
         return
     tool, context = call.tool.name, call.context
     for name in call.stripped:
-        _warn_of_stripped(tool, name[:_LONGEST_VALUE])
+        _warn_of_stripped(call, name[:_LONGEST_VALUE])
     events = [("would_refuse", shadowed) for shadowed in call.shadowed]
     for event, cause in events + ([("refused", refusal)] if refusal else []):
         warn(
@@ -73,7 +94,11 @@ def log_outcome(call: Call, refusal: Refusal | None) -> None:
         )
 
 
-@lru_cache(maxsize=4096)
-def _warn_of_stripped(tool: str, name: str) -> None:
-    """Cached, so that a client which adds one name to every call is reported once."""
-    warn("argument_stripped", tool=tool, argument=name)
+def _warn_of_stripped(call: Call, name: str) -> None:
+    """Once, since a client may add one name to every call."""
+    known = _reported.setdefault(call.tool.parameters, set())
+    if name not in known:
+        if len(known) >= _MOST_STRIPPED:
+            known.clear()
+        known.add(name)
+        warn("argument_stripped", tool=call.tool.name, argument=name)

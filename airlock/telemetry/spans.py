@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, aclosing
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -149,8 +149,9 @@ class observe:
 
         async def async_stream(*args: Any, **kwargs: Any) -> Any:
             with scope():
-                async for item in function(*args, **kwargs):
-                    yield item
+                async with aclosing(function(*args, **kwargs)) as items:
+                    async for item in items:
+                        yield item
 
         wrappers = {
             Kind.SYNC: plain,
