@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import airlock
+from airlock.cli import main
 from tests.support import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
@@ -57,3 +59,10 @@ def test_links_lead_somewhere():
     ]
     assert links
     assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []
+
+
+def test_the_references_name_every_public_name_setting_and_command():
+    api, commands = ((ROOT / "docs" / name).read_text() for name in ("api.md", "commands.md"))
+    names = [*airlock.__all__, *vars(airlock.AirlockConfig())]
+    assert [name for name in names if not re.search(rf"`{name}\b", api)] == []
+    assert [name for name in main.list_commands(None) if f"`airlock {name}" not in commands] == []
