@@ -4,6 +4,7 @@ Peers live in environments of their own, so each side of a comparison runs in a 
 """
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -73,7 +74,9 @@ def process_milliseconds(*command):
     """The CPU time of a command, run in an empty folder with no input."""
     nowhere = dict.fromkeys(("stdin", "stdout"), subprocess.DEVNULL)
     with tempfile.TemporaryDirectory() as folder:
-        run = partial(subprocess.run, command, cwd=folder, check=True, **nowhere)
+        # The first run writes the bytecode that an installed package has.
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        run = partial(subprocess.run, command, cwd=folder, env=env, check=True, **nowhere)
         spent = partial(resource.getrusage, resource.RUSAGE_CHILDREN)
         return microseconds(run, clock=lambda: sum(spent()[:2])) / 1000
 
