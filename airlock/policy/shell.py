@@ -165,6 +165,9 @@ class _Line:
         while pending:
             part = pending.pop()
             gap, end = self._text(end, part.start_byte), part.end_byte
+            if words and re.fullmatch(" +- +", gap):  # the parser loses it in `python - <<END`
+                words.append("-")
+                gap = " "
             may_touch = part == parts[0] or re.match("[<>]|&>", self._of(part))
             _require(re.fullmatch(_BLANK + "+", gap) or (not gap and may_touch))
             if part.type in _REDIRECTS:
@@ -201,8 +204,7 @@ class _Line:
             header = parts[2:-2]
             own = [*takewhile(lambda part: part.is_named and part.type != "pipeline", header)]
             if rest := header[len(own) :]:
-                self._block(rest, rest[0].start_byte, rest[-1].end_byte)
-            _require(not own or not rest)
+                self._block(rest, parts[1 + len(own)].end_byte, rest[-1].end_byte)
             return own
         target = self._word(parts[1])
         copies = sign in ("<&", ">&") and target and re.fullmatch(r"\d+-?|-", target)

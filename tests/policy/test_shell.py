@@ -30,6 +30,7 @@ def found(line):
         ("a <<END\n$(b) $x\nEND\nc", ["b", "a", "c"]),
         ("a <<'END' >f\n$(b)\nEND", ["a"]),
         ("a <<END | b\ntext\nEND", ["b", "a"]),
+        ("a - <<'END' >f && b\ntext\nEND", ["b", "a -"]),
         ("a <<< $(b)", ["b", "a"]),
         ("""\\r'm' "-"r\\f $'\\x41' a\\ b ''""", ["rm -rf A 'a b' ''"]),
         ("a 'b && c' \"d; e\" \\\n  f", ["a 'b && c' 'd; e' f"]),
@@ -130,6 +131,7 @@ FORMS = [
         "[ x = $(%) ]",
         "export v=$(%)",
         ">o @",
+        "@ - <<E >o || %\nx\nE\n@",
         "eval '@'",
         'bash -c "@"',
         "echo x | xargs @",
@@ -155,7 +157,7 @@ def test_all_that_bash_runs_was_found(tmp_path):
     """`c0` and `c1` only record their arguments, and the line can reach no harmful program."""
     folder = tmp_path / "bin"
     folder.mkdir()
-    for name in ("bash", "env", "xargs", "find"):
+    for name in ("bash", "cat", "env", "xargs", "find"):
         (folder / name).symlink_to(program(name, f"apt-get install {name}"))
     for status in "01":
         record = f"IFS='\x1f'; set -- c{status} \"$@\"; printf '%s\x1e' \"$*\" >>$LOG"
