@@ -207,3 +207,16 @@ def test_each_tool_reports_a_stripped_name_even_if_it_shares_its_own(caplog):
     for tool in (Airlock(echo), Airlock(echo)):
         tool(1, ghost=1), tool(1, ghost=1)
     assert caplog.text.count("argument_stripped") == 2
+
+
+def test_a_stream_whose_masker_cannot_start_is_withheld_and_settled(monkeypatch):
+    guard = Airlock()
+
+    @guard.tool(concurrent=1)
+    def words():
+        yield "hello"
+
+    with monkeypatch.context() as patch:
+        patch.setattr("airlock.masking.Masker.stream", lambda self, call: 1 / 0)
+        assert guard.call("words").code == "internal_error"
+    assert guard.call("words").result == ["hello"]

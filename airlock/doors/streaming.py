@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Generator
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from airlock import replies, telemetry
 from airlock.assembly.route import Route
@@ -14,6 +15,10 @@ from airlock.core.plain import to_json
 from airlock.core.threads import from_finalizer
 from airlock.doors import awaiting, blocking
 from airlock.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from airlock.flow import StreamLabels
+    from airlock.masking.streams import Stream
 
 # Gives the stream's last items from the finished call, or raises.
 Ending = Callable[[Call], list[Any]]
@@ -27,9 +32,17 @@ class _Outlet:
 
     def __init__(self, pipeline: Pipeline, call: Call, room: int | None) -> None:
         self._pipeline, self._call, self._room = pipeline, call, room
-        self._masker = pipeline.masker.stream(call)
-        self._labels = pipeline.flow.stream(call) if pipeline.flow else None
         call.ran = True
+
+    # Made on first use, where a failure becomes a refusal and the call is still settled.
+    @cached_property
+    def _masker(self) -> Stream:
+        return self._pipeline.masker.stream(self._call)
+
+    @cached_property
+    def _labels(self) -> StreamLabels | None:
+        flow = self._pipeline.flow
+        return flow.stream(self._call) if flow else None
 
     def feed(self, item: Any) -> list[Any]:
         try:
