@@ -99,7 +99,7 @@ class Pipeline:
         return replies.decision(call, self.masker)
 
     def _finish(self, call: Call, cause: BaseException | None) -> None:
-        refusal = replies.refuse(call, cause, self.masker) if cause else None
+        refusal = replies.refuse(call, cause, self.masker) if cause is not None else None
         if self.auditor:
             try:
                 self.auditor.finished(call)

@@ -52,7 +52,7 @@ def refuse(call: Call, cause: BaseException, masker: Masker) -> Refusal | None:
         refusal = internal_error(call, fault)
         call.refusal = _response(call, refusal, lambda shown: shown)
     call.result = None
-    if call.error and (isinstance(call.error, Refusal) or not is_control_flow(call.error)):
+    if call.error is not None and not is_control_flow(call.error):
         call.error = None
     return refusal
 

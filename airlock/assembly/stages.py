@@ -9,10 +9,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from airlock.arguments import intake
+from airlock.assembly.lookups import assume_public, look_up
 from airlock.assembly.runner import runner, sandbox_refusal
 from airlock.assembly.services import Services
 from airlock.core.call import Call, Step
-from airlock.core.config import UnknownArgsMode
+from airlock.core.config import AirlockConfig, UnknownArgsMode
 from airlock.core.context import AirlockContext
 from airlock.core.errors import Refusal, SetupError
 from airlock.core.spelling import did_you_mean
@@ -59,6 +60,11 @@ class Assembly:
             or self.may_ask
             or self.tool.facts.once
         )
+        self.look_up: list[Step] = []
+        may_forbid = policies or delegated or self._standing_refusal()
+        if may_forbid and (self.tool.facts.urls or tool.parameters.blocking):
+            stages = (*self._arguments(self.config), *self._places(self.config))
+            self.look_up.append(partial(look_up, stages))
 
     def pipeline(self) -> Pipeline:
         services, facts = self.services, self.tool.facts
@@ -79,13 +85,13 @@ class Assembly:
         )
 
     def _checks(self) -> Iterator[Step]:
-        services, tool, config = self.services, self.tool, self.config
+        services, config = self.services, self.config
+        if self.look_up:
+            config = replace(config, resolver=assume_public)
         if services.auditor:
             yield partial(_stamp, self.policy.version if self.policy else "", self.masker)
         yield intake(config)
-        if restore := self.masker.restorer(tool.facts.placeholders):
-            yield restore
-        yield tool.parameters.validator(self._unknown_args_mode(), config)
+        yield from self._arguments(config)
         if self.delegated:
             yield partial(check_grants, services.shared_store, services.now)
         for policy, rules in zip(self.policies, self.rules, strict=True):
@@ -93,16 +99,24 @@ class Assembly:
             yield in_shadow(decide) if policy.shadow else decide
         if self._standing_refusal():
             yield self._refuse
-        if tool.facts.paths or tool.facts.urls:
-            from airlock.policy.places import places
-
-            yield places(tool, self.policy, config)
-            yield from (places(tool, policy, config) for policy in self.policies[1:])
+        yield from self._places(config)
         if self.flow:
             shadow = all(policy.shadow for policy in self.policies)
             yield in_shadow(self.flow.check) if shadow else self.flow.check
         if self.claims or services.auditor:
             yield from self._claims()
+
+    def _arguments(self, config: AirlockConfig) -> Iterator[Step]:
+        if restore := self.masker.restorer(self.tool.facts.placeholders):
+            yield restore
+        yield self.tool.parameters.validator(self._unknown_args_mode(), config)
+
+    def _places(self, config: AirlockConfig) -> Iterator[Step]:
+        if self.tool.facts.paths or self.tool.facts.urls:
+            from airlock.policy.places import places
+
+            yield places(self.tool, self.policy, config)
+            yield from (places(self.tool, policy, config) for policy in self.policies[1:])
 
     def _claims(self) -> Iterator[Step]:
         from airlock.limits.cost import price
@@ -126,6 +140,7 @@ class Assembly:
             yield self.breaker.check
         if self.claims:
             yield partial(reserve, self.services.now, True)
+        yield from self.look_up
 
     def _takes(self, rehearsal: tuple[Step, ...]) -> Iterator[Step]:
         services = self.services
@@ -133,6 +148,7 @@ class Assembly:
             from airlock.approvals.stage import Asking
 
             yield Asking(services.approvals, services.approver, self.config, rehearsal)
+        yield from self.look_up
         if self.tool.inject:
             yield _inject
         if self.breaker:

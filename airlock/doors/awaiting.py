@@ -115,5 +115,10 @@ async def _off_loop(
         if if_unwanted:
             # Its own thread, as the loop's executor may be shutting down.
             undo = threading.Thread(target=if_unwanted, args=(call, cancelled))
-            work.add_done_callback(lambda _: None if call.refusal or call.error else undo.start())
+
+            def undo_if_admitted(_: object) -> None:
+                if call.refusal is None and call.error is None:
+                    undo.start()
+
+            work.add_done_callback(undo_if_admitted)
         raise

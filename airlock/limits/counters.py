@@ -59,12 +59,13 @@ def counter(
 def _keys(limit: Limit, owner: str, tool: str) -> Callable[[AirlockContext], Key]:
     # Neither the size nor the window is in the key, so a changed limit keeps its count.
     space = f"{limit.kind}:{owner.replace(':', '::')}:{limit.id}"
-    fixed: Key = (space, tool) if "tool" in limit.per else (space,)
+    # The workspace comes first, which is how the console tells whose a budget is.
+    last: Key = (tool,) if "tool" in limit.per else ()
     needed = [name for name in _IDENTITIES if name in limit.per]
     if "global" in limit.per:
-        return lambda context: fixed
+        return lambda context: (space, *last)
     if not needed:
-        return lambda context: (*fixed, context.workspace_id)
+        return lambda context: (space, context.workspace_id, *last)
     read = attrgetter("workspace_id", *(_IDENTITIES[name] for name in needed))
 
     def key_for(context: AirlockContext) -> Key:
@@ -74,7 +75,7 @@ def _keys(limit: Limit, owner: str, tool: str) -> Callable[[AirlockContext], Key
             error = f"The limit {limit.id} counts by {missing}, and the caller has no {missing} id."
             hint = f"Do not retry: the host must set {missing}_id, which arguments cannot supply."
             raise Refusal("identity_required", error, hint, rule=limit.id)
-        return fixed + parts
+        return (space, *parts, *last)
 
     return key_for
 

@@ -78,7 +78,7 @@ def end_span(call: Call) -> None:
     outcome = {"airlock.status": "success"}
     if call.refusal:
         outcome = {"airlock.status": call.refusal.status, "error.type": str(call.refusal.code)}
-    elif call.error and not is_control_flow(call.error):
+    elif call.error is not None and not is_control_flow(call.error):
         outcome = {"airlock.status": "error", "error.type": type(call.error).__qualname__}
     attributes = _identity(call) | outcome
     if outcome.get("error.type") == "unknown_tool":

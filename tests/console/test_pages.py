@@ -88,7 +88,6 @@ def test_shadow_mode_shows_what_would_be_refused(tmp_path, visit):
     assert "no-wiping would refuse 1" in words(visit(MANAGER).get("/activity"))
 
 
-@pytest.mark.xfail(strict=True, reason="a limit's key must have the workspace before the tool")
 def test_a_budget_for_each_tool_belongs_to_its_workspace(tmp_path, visit):
     limit = "  - {id: by-tool, tools: refund, budget: 9, per: tool}"
     Shop(tmp_path, POLICY + limit).call("refund", amount=1)
