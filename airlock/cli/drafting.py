@@ -28,6 +28,7 @@ _TARGET = re.compile(
     r"(^|_)(id|to|cc|bcc|recipient|email|address|phone|user|account|iban|channel|path|file|folder"
     r"|directory|source|destination|target|owner|repo|repository|branch|table|name|host|url)s?$"
 )
+_WORD = re.compile(r"(?!(true|false|null)$)[a-z_][\w.-]*", re.ASCII | re.IGNORECASE)
 _TEXTS = {
     "date": "2027-01-04",
     "date-time": "2027-01-04T10:00:00Z",
@@ -71,10 +72,9 @@ def draft(tool: Tool, annotations: object = None) -> Draft:
     urls = [name for name, member in members.items() if _is_url(name, member)]
     for name in args.keys() & {*urls, *(stated.urls or ())}:
         args[name] = [_TEXTS["uri"]] if isinstance(args[name], list) else _TEXTS["uri"]
+    guess = _effect(tool.name, annotations)
     # A fetch is an effect: its URL carries data out.
-    effect = stated.effect or max(
-        _effect(tool.name, annotations), EFFECTS[bool(urls)], key=EFFECTS.index
-    )
+    effect = stated.effect or ("write" if urls and guess == "read" else guess)
     facts: dict[str, Any] = {"effect": effect}
     if not stated.untrusted_fields:
         facts["output"] = stated.output or "untrusted"
@@ -98,7 +98,8 @@ def _effect(name: str, annotations: object) -> str:
         return next((effect for effect in found if first in _VERBS[effect].split()), "read")
     if hints.get("destructiveHint") is True:
         return "irreversible"
-    return max(found + ["write"] * (not found or "readOnlyHint" in hints), key=EFFECTS.index)
+    least = "read" if found and "readOnlyHint" not in hints else "write"
+    return max([least, *found], key=EFFECTS.index)
 
 
 def _is_url(name: str, member: object) -> bool:
@@ -155,17 +156,12 @@ def _yaml(value: object) -> str:
         return "{" + ", ".join(f"{_yaml(k)}: {_yaml(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_yaml, value)) + "]"
-    is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w.-]*", value, re.ASCII)
-    return (
-        str(value)
-        if is_word and str(value).lower() not in ("true", "false", "null")
-        else json.dumps(value)
-    )
+    return value if isinstance(value, str) and _WORD.fullmatch(value) else json.dumps(value)
 
 
 def _comment(text: str) -> str:
     line = " ".join(text[:1000].split())
-    return "# " + visible(line[:90]) + "..." * (len(line) > 90)
+    return f"# {visible(line[:90])}{'...' if len(line) > 90 else ''}"
 
 
 def policy_text(drafts: Sequence[Draft], unnamed: Sequence[str]) -> str:
@@ -183,7 +179,8 @@ def policy_text(drafts: Sequence[Draft], unnamed: Sequence[str]) -> str:
         "tools:",
     ]
     for each in drafts:
-        lines += [f"  {_comment(each.tool.description)}"] * bool(each.tool.description.strip())
+        if each.tool.description.strip():
+            lines.append(f"  {_comment(each.tool.description)}")
         lines.append(f"  {_yaml(each.tool.name)}: {_yaml(each.facts)}")
     return "\n".join([*lines, "", "rules:", *_rules(drafts), _ENDING, ""])
 

@@ -5,42 +5,41 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from typing import Any
 
+from cel_expr_python import cel
+
 from airlock.core.call import Call
 from airlock.core.capability import capability_names
 from airlock.core.errors import SetupError
-from airlock.core.facts import Facts
 from airlock.core.plain import plain
-from airlock.core.spelling import did_you_mean
 from airlock.core.tool import Tool
-from airlock.policy.cel import VARIABLES, environment
+from airlock.policy import compiler
 from airlock.policy.rules import Clock
 
-_FIELDS = {
-    "caller": ("agent_id", "user_id", "workspace_id", "session_id", "roles", "metadata"),
-    "tool": ("name", *Facts.__dataclass_fields__),
-}
-_RAW = r"""[rR](?:"{3}.*?"{3}|'{3}.*?'{3}|"[^"]*"|'[^']*')"""
-_TEXT = _RAW + "".join(rf"|{q}(?:\\.|[^\\])*?{q}" for q in ('"""', "'''", '"', "'"))
-_SKIP = rf"(?s){_TEXT}|//[^\n]*"  # matched first, so that nothing is found in text or a comment
-_USE = re.compile(rf"{_SKIP}|(?<![\w\])]\.)\b(args|caller|tool|now)\b(?:\.(\w+)\b(?!\s*\())?")
-_HAS = re.compile(rf"{_SKIP}|\bhas\(\s*((?:args|caller|tool)(?:\.\w+)+)\s*\)")
-_CONSTANT = re.compile(rf"{_SKIP}|\b(matches|timestamp|duration|get[A-Z]\w+)\(\s*({_TEXT})\s*\)")
-_NOT_CEL = re.compile(rf"{_SKIP}|\b(and|or|not|True|False|None)\b|(?<![=!<>])(=)(?!=)")
-_MIXED_NUMBERS = (
-    r"'(_[<>=!]=?_|@in|_\?_:_)' applied to '\((\w+, )?(u?int|double), (list\()?(u?int|double)\)"
-)
-_IN_CEL = {"and": "&&", "or": "||", "not": "!", "=": "==", "None": "null"}
-_COMMON = "contains startsWith endsWith matches size exists all lowerAscii timestamp duration"
-
-_UNREADABLE = object()  # CEL yields an error wherever an expression depends on it
 _INT64 = 1 << 63
+_SCALARS = frozenset({int, float, bool, type(None)})
+_SHORT_TEXT = 256
+_TURNS = 64
+
+
+class _Thread(threading.local):
+    """To make CEL's working memory is a quarter of an evaluation, so small ones share an arena.
+
+    It belongs to the thread that made it and only grows, so it serves a limited number of turns.
+    """
+
+    def __init__(self) -> None:
+        self.turns: list[Any] = []
+
+
+_thread = _Thread()
 
 
 class Expression:
@@ -51,38 +50,55 @@ class Expression:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        _compile(text)  # first as written, so that a message quotes what the file says
-        # A parameter that is left out reads as null, which plain `has` would count as present.
-        program = _compile(
-            _HAS.sub(lambda m: f"({m[0]} && {m[1]} != null)" if m[1] else m[0], text)
-        )
+        program = compiler.compiled(text)
         if (kind := program.return_type().name()) not in (*self.types, "DYN"):
             raise SetupError(f"{text!r} must yield {self.wanted}, not {kind.lower()}.")
-        _try_constants(text)
         self._evaluate = program.eval
-        # The fields that are read from each variable. "" stands for all of them.
-        self.uses: dict[str, set[str]] = {}
-        for variable, name in _USE.findall(text):
-            if name and name not in (known := _FIELDS.get(variable, [name])):
-                advice = did_you_mean(name, known) or f" It has {', '.join(known)}."
-                raise SetupError(f"{variable} has no field {name!r}.{advice}")
-            if variable:
-                self.uses.setdefault(variable, set()).add(name)
+        self.uses = compiler.uses(text)
         self.caller_only = self.uses.keys() <= {"caller", "tool"}
-        self._readers = [
-            (variable, _READERS[variable], None if "" in names else tuple(names))
-            for variable, names in self.uses.items()
-        ]
+        parameters = self.uses.get("args", set())
+        self._parameters = None if "" in parameters else tuple(parameters)  # None: all
+        self._fields = {
+            variable: known if "" in self.uses[variable] else tuple(self.uses[variable])
+            for variable, known in compiler.FIELDS.items()
+            if variable in self.uses
+        }
+        self._reads_more = bool(self.uses.keys() - {"args"})
+        self._reads_much = "" in parameters or "metadata" in self._fields.get("caller", ())
 
     def value(self, call: Call, clock: Clock) -> Any:
-        """The result. An error comes back as its text."""
+        """The result. An error comes back as its text. Only what is read is converted."""
         try:
-            data = {}
-            for variable, read, names in self._readers:
-                data[variable] = read(call, clock, names)
-            return self._evaluate(None, data).value()
+            names, args, large = self._parameters, {}, self._reads_much
+            if names is None:
+                names = to_cel([*(call.tool.parameters.names or ()), *call.args])
+            for name in names:
+                if name in call.args:
+                    value = args[name] = to_cel(call.args[name])
+                    kind = type(value)
+                    if kind not in _SCALARS and (kind is not str or len(value) > _SHORT_TEXT):
+                        large = True
+                elif name in (call.tool.parameters.names or ()):
+                    args[name] = None
+            data = {"args": args}
+            if self._reads_more:
+                data |= self._surroundings(call, clock)
+            if large:
+                return self._evaluate(None, data).value()
+            if not (turns := _thread.turns):
+                turns += [cel.Arena()] * _TURNS
+            return self._evaluate(None, data, None, turns.pop()).value()
         except Exception as error:
             return str(error)
+
+    def _surroundings(self, call: Call, clock: Clock) -> dict[str, Any]:
+        data: dict[str, Any] = {}
+        for variable, names in self._fields.items():
+            fields = _tool_fields(call.tool) if variable == "tool" else vars(call.context)
+            data[variable] = {name: to_cel(fields[name]) for name in names}
+        if "now" in self.uses:
+            data["now"] = datetime.fromtimestamp(clock(), UTC)
+        return data
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and other.text == self.text
@@ -108,8 +124,7 @@ class When(Expression):
         """For people: why it could not be worked out. It may quote an argument."""
         value = self.value(call, clock)
         if found := re.match(r"[A-Z_]+: (.*)", str(value)):
-            unreadable = "Non-CEL value" in found[1]
-            return "a value holds a NUL or is no finite number" if unreadable else found[1][:200]
+            return found[1][:200]
         return f"it yields {value!r:.200}"
 
 
@@ -137,53 +152,31 @@ def to_condition(text: str) -> When:
     return When(text)
 
 
-def _compile(text: str) -> Any:
-    try:
-        return environment().compile(text)
-    except (RuntimeError, TypeError) as error:
-        causes = re.findall(r"<input>:-?\d+:-?\d+: (.*)", str(error)) or [str(error)]
-    # The type checker will not compare an int with a double, though evaluation does.
-    causes = [cause for cause in causes if not re.search(_MIXED_NUMBERS, cause)]
-    if not causes:
-        return environment().compile(text, disable_check=True)
-    cause = causes[0].partition(" (in container")[0]
-    advice = ""
-    if found := re.match(r"undeclared reference to '(\w+)", cause):
-        advice = did_you_mean(found[1], [*VARIABLES, *_COMMON.split(), f"args.{found[1]}"])
-    if word := next(filter(None, map("".join, _NOT_CEL.findall(text[:2000]))), None):
-        advice = f" In CEL, {word} is written {_IN_CEL.get(word, word.lower())}."
-    raise SetupError(f"The expression {text[:200]!r} does not compile: {cause}.{advice}")
-
-
-def _try_constants(text: str) -> None:
-    """CEL finds a bad regular expression, time or zone only when a call reaches it."""
-    for function, constant in _CONSTANT.findall(text):
-        if function:
-            owner = "''." if function == "matches" else "timestamp(0)." * function.startswith("get")
-            result = _compile(f"{owner}{function}({constant})").eval()
-            if result.type().name() == "ERROR":
-                cause = result.value().partition(": ")[2]
-                raise SetupError(f"{function}({constant}) can never work: {cause}.")
-
-
 def to_cel(value: Any) -> Any:
     """`value` in the types that CEL has."""
     kind = type(value)
     if kind is str:
-        # The library cuts text at a NUL, and would judge only the part before it.
-        return _UNREADABLE if "\0" in value else value
+        if "\0" in value:  # the library would judge only the part before it
+            raise _unreadable("holds a NUL")
+        return value
+    if kind is float:
+        if value != value:  # NaN is neither above nor below a limit
+            raise _unreadable("is no number")
+        return value
     if kind is int:
         return value if -_INT64 <= value < _INT64 else _to_double(Decimal(value))
     if kind is bool or value is None:
         return value
-    if kind is float:
-        return value if value == value else _UNREADABLE  # NaN is neither above nor below a limit
     if isinstance(value, list | tuple | set | frozenset):
         return [to_cel(item) for item in value]
     if isinstance(value, Mapping):
-        fields = {to_cel(plain(key)): to_cel(item) for key, item in value.items()}
-        return _UNREADABLE if _UNREADABLE in fields else fields
+        return {to_cel(plain(key)): to_cel(item) for key, item in value.items()}
     return _from_object(value)
+
+
+def _unreadable(why: str) -> ValueError:
+    """In the form of CEL's own errors."""
+    return ValueError(f"INVALID_ARGUMENT: a value {why}")
 
 
 def _from_object(value: Any) -> Any:
@@ -203,13 +196,15 @@ def _from_object(value: Any) -> Any:
         return {f.name: to_cel(getattr(value, f.name)) for f in dataclasses.fields(kind)}
     if isinstance(value, int | float):
         return to_cel(int(value) if isinstance(value, int) else float(value))
+    if callable(value):
+        raise _unreadable("is a function")
     return to_cel(plain(value, reveal=True))
 
 
 def _to_double(exact: Decimal) -> Any:
     """A number that stands on the same side as `exact` of any number with 15 digits."""
     if not exact.is_finite():
-        return _UNREADABLE
+        raise _unreadable("is no finite number")
     if 1 << 53 <= exact.copy_abs() < _INT64 and exact == exact.to_integral_value():
         return int(exact)
     near = float(exact)
@@ -219,28 +214,6 @@ def _to_double(exact: Decimal) -> Any:
     )
 
 
-def _args(call: Call, clock: Clock, names: tuple[str, ...] | None) -> Any:
-    args = call.args
-    fields: dict[str, Any] = {}
-    if names is None:
-        return to_cel(dict.fromkeys(call.tool.parameters.names or ()) | args)
-    for name in names:
-        if name in args:
-            fields[name] = to_cel(args[name])
-        elif name in (call.tool.parameters.names or ()):
-            fields[name] = None
-    return fields
-
-
-def _caller(call: Call, clock: Clock, names: tuple[str, ...] | None) -> dict[str, Any]:
-    return {name: to_cel(getattr(call.context, name)) for name in names or _FIELDS["caller"]}
-
-
-def _tool(call: Call, clock: Clock, names: tuple[str, ...] | None) -> dict[str, Any]:
-    fields = _tool_fields(call.tool)
-    return {name: fields[name] for name in names} if names else fields
-
-
 @lru_cache(maxsize=1024)
 def _tool_fields(tool: Tool) -> dict[str, Any]:
     """An undeclared fact reads as what the firewall takes it to be."""
@@ -248,18 +221,5 @@ def _tool_fields(tool: Tool) -> dict[str, Any]:
     lists = dict.fromkeys(("once", "untrusted_fields", "name_fields", "user_targets", "urls"), ())
     undeclared = {"effect": "write", "output": "untrusted", "cost": 1, "sandbox": False}
     undeclared |= {"private": False, "idempotent": facts.effect == "read", **lists}
-    fields = vars(facts) | undeclared | facts.declared
-    fields |= {"name": tool.name, "capabilities": capability_names(facts.capabilities)}
-    return {key: _UNREADABLE if callable(v) else to_cel(v) for key, v in fields.items()}
-
-
-def _now(call: Call, clock: Clock, names: tuple[str, ...] | None) -> datetime:
-    return datetime.fromtimestamp(clock(), UTC)
-
-
-_READERS: dict[str, Callable[[Call, Clock, tuple[str, ...] | None], Any]] = {
-    "args": _args,
-    "caller": _caller,
-    "tool": _tool,
-    "now": _now,
-}
+    named = {"name": tool.name, "capabilities": capability_names(facts.capabilities)}
+    return vars(facts) | undeclared | facts.declared | named

@@ -9,9 +9,7 @@ from airlock.core.context import AirlockContext
 from airlock.core.errors import DO_NOT_RETRY, Refusal
 from airlock.core.tool import Tool
 from airlock.policy.model import SecurityPolicy
-from airlock.policy.rules import Clock, Match, Rule
-
-_YES, _FAILED = Match.YES, Match.FAILED  # an enum's attributes are slow to look up
+from airlock.policy.rules import FAILED, YES, Clock, Match, Rule
 
 
 class Rules:
@@ -33,19 +31,19 @@ class Rules:
         clock = self._clock
         for rule, holders in self._denies:
             match = rule.match(call, holders, clock)
-            if match is _YES or match is _FAILED:
+            if match is YES or match is FAILED:
                 raise self._denied_by(rule, match)
         for rule, holders in self._allows:
-            if rule.match(call, holders, clock) is _YES:
+            if rule.match(call, holders, clock) is YES:
                 call.rule = rule.id
                 break
         else:
             self._apply_default(call)
         for rule, holders in self._asks:
             match = rule.match(call, holders, clock)
-            if match is _YES:
+            if match is YES:
                 call.questions += (self._question(rule),)
-            elif match is _FAILED:
+            elif match is FAILED:
                 raise self._denied_by(rule, match)
 
     def decide_for_lineage(self, call: Call) -> None:
@@ -66,7 +64,7 @@ class Rules:
             if rule.hours or (rule.when and not rule.when.caller_only):
                 return None
             match = rule.match(call, holders, self._clock)
-            return match is _YES or (match is _FAILED and rule.effect == "deny")
+            return match is YES or (match is FAILED and rule.effect == "deny")
 
         if any(answer(*deny) for deny in self._denies):
             return False
@@ -92,7 +90,7 @@ class Rules:
 
     def _denied_by(self, rule: Rule, match: Match) -> Refusal:
         error = f"Rule {rule.id} denies this call to {self._tool.name}."
-        if match is _FAILED:
+        if match is FAILED:
             error = f"The condition of rule {rule.id} could not be worked out for this call."
         return Refusal(rule.code, error, rule.hint or DO_NOT_RETRY, rule=rule.id)
 

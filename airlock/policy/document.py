@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
 
 from airlock.core.errors import PolicyError
 from airlock.core.plain import visible
@@ -25,7 +24,10 @@ _MOST_SHOWN = 100
 # `007` and `+442079460958`, which would lose part of themselves as numbers.
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(?!0\d)(\d+(?:_\d{3})*|(\d*\.\d+|\d+\.?)(?:[eE][-+]?\d+)?)", re.ASCII)
+# Control characters, and line breaks that end a comment though an editor does not show them.
+_NOT_TEXT = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]"
 _QUOTE_STAR = 'An unquoted * starts a YAML alias. Put the pattern in quotes, as in "*".'
+_QUOTE_BANG = "An unquoted ! starts a YAML tag. Put the value in quotes."
 
 
 class Mistake(NamedTuple):
@@ -45,9 +47,9 @@ class Mistakes(PolicyError):
         super().__init__(self.mistakes)
 
     def __str__(self) -> str:
+        shown = "\n".join(map(str, self.mistakes[:_MOST_SHOWN]))
         more = len(self.mistakes) - _MOST_SHOWN
-        shown = map(str, self.mistakes[:_MOST_SHOWN])
-        return "\n".join([*shown, *[f"… and {more} more."] * (more > 0)])
+        return f"{shown}\n… and {more} more." if more > 0 else shown
 
 
 class Table(dict[str, Any]):
@@ -73,12 +75,18 @@ def line_of(data: Any, path: Iterable[str | int], line: int = 1) -> int:
     return line
 
 
+def mistake_at(table: Table, path: Iterable[str | int], message: str) -> Mistake:
+    file, line = table.source
+    return Mistake(file, line_of(table, path, line), message)
+
+
 def read_document(file: str, mistakes: list[Mistake]) -> Table | None:
-    """The file's one mapping, or None if it is too broken to look at. May raise `OSError`."""
-    with open(file, "rb") as stream:
-        raw = stream.read(MOST_BYTES + 1)
+    """The file's one mapping, or None if it is too broken to look at."""
     try:
-        return _Builder(file, mistakes).document(_decode(raw))
+        with open(file, "rb") as stream:
+            return _Builder(file, mistakes).document(_decode(stream.read(MOST_BYTES + 1)))
+    except OSError as error:
+        raise PolicyError(f"{file} cannot be read: {error.strerror}.") from None
     except _Unreadable as fault:
         mistakes.append(Mistake(file, *fault.args))
         return None
@@ -93,10 +101,14 @@ def _decode(raw: bytes) -> str:
         raise _Unreadable(1, f"The file is too large: the limit is {MOST_BYTES >> 20} MiB.")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
+        text = re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise _Unreadable(line, "The file is not valid UTF-8. Save it as UTF-8.") from None
+    if found := re.search(_NOT_TEXT, text):
+        message = f"YAML cannot hold the character U+{ord(found[0]):04X}. Save the file as UTF-8."
+        raise _Unreadable(text.count("\n", 0, found.start()) + 1, message)
+    return text
 
 
 class _Builder:
@@ -119,9 +131,6 @@ class _Builder:
             ]
         except MarkedYAMLError as error:
             raise _Unreadable(*_syntax(error, text)) from None
-        except ReaderError as error:
-            message = f"YAML cannot hold the character U+{error.character:04X}. Save it as UTF-8."
-            raise _Unreadable(text.count("\n", 0, error.position) + 1, message) from None
         except (AssertionError, ValueError, OverflowError) as error:  # a wild directive or escape
             raise _Unreadable(1, f"This is not valid YAML: {error}.") from None
         found = [(line, data) for line, data in found if data is not None]
@@ -134,9 +143,6 @@ class _Builder:
             raise _Unreadable(line, "The file must be a mapping: lines in the form key: value.")
         return data
 
-    def _note(self, line: int, message: str) -> None:
-        self._mistakes.append(Mistake(self._file, line, message))
-
     def _value(self, event: Any, level: int) -> Any:
         line, before = event.start_mark.line + 1, self._values
         self._values += 1
@@ -145,7 +151,7 @@ class _Builder:
         if isinstance(event, events.AliasEvent):
             return self._alias(event.anchor, line)
         if event.tag is not None and event.tag != "tag:yaml.org,2002:str":
-            raise _Unreadable(line, "An unquoted ! starts a YAML tag. Put the value in quotes.")
+            raise _Unreadable(line, _QUOTE_BANG)
         if isinstance(event, events.ScalarEvent):
             value = event.value if event.style or event.tag else _scalar(event.value)
             self._values += len(event.value) // 64
@@ -182,15 +188,14 @@ class _Builder:
             line = event.start_mark.line + 1
             self._value(event, level)
             if not isinstance(event, events.ScalarEvent):
-                raise _Unreadable(
-                    line, "A key must be text. Quote a value that starts with { or [."
-                )
+                raise _Unreadable(line, "Quote a key or a value that starts with { or [.")
             key, value = event.value, self._value(next(self._events), level)
             others = value if isinstance(value, list) else [value]
             if key == "<<" and all(isinstance(other, Table) for other in others):
                 merged += others
             elif key in table:
-                self._note(line, f"Duplicate key {key!r}: it is also on line {table.lines[key]}.")
+                message = f"Duplicate key {key!r}: it is also on line {table.lines[key]}."
+                self._mistakes.append(Mistake(self._file, line, message))
             else:
                 table[key], table.lines[key] = value, line
         for other in merged:
@@ -209,21 +214,22 @@ def _scalar(text: str) -> Any:
 def _syntax(error: MarkedYAMLError, text: str) -> tuple[int, str]:
     """The line and the cause of a syntax error."""
     mark, context = error.problem_mark or error.context_mark, error.context or ""
+    problem = error.problem or context
     line = text[mark.index - mark.column :].partition("\n")[0]
     if "alias" in context:
         return mark.line + 1, _QUOTE_STAR
-    if "tag" in context.split() or "tag handle" in error.problem:
-        return mark.line + 1, "An unquoted ! starts a YAML tag. Put the value in quotes."
+    if "tag" in context.split() or "tag handle" in problem:
+        return mark.line + 1, _QUOTE_BANG
     if "\t" in line[: mark.column + 1]:
         return mark.line + 1, "YAML does not allow a tab here. Use spaces."
     if found := re.search(r"(?m)(^ *|[:-])\xa0", text[: mark.index + len(line)]):
         number = text.count("\n", 0, found.end()) + 1
         return number, "This line has a no-break space (U+00A0). Use ordinary spaces."
-    message = f"This is not valid YAML: {error.problem}"
+    message = f"This is not valid YAML: {problem}"
     if error.context_mark and error.context_mark.line != mark.line:
         message += f", {context} that starts on line {error.context_mark.line + 1}"
-    if "escape" in error.problem:
+    if "escape" in problem:
         message += ". Use single quotes around text with backslashes"
-    elif "mapping values" in error.problem:
+    elif "mapping values" in problem:
         message += ". Check the indentation, and quote a value that has ': ' in it"
     return mark.line + 1, message + "."

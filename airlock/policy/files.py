@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
+from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,9 @@ from airlock.core.errors import PolicyError
 from airlock.core.facts import PATH_ACCESS, Facts
 from airlock.core.spelling import did_you_mean
 from airlock.policy.capabilities import CapabilityPolicy
-from airlock.policy.document import Mistake, Mistakes, Table, line_of, read_document
-from airlock.policy.format import FactsForm, LimitForm, PolicyForm, RuleForm
-from airlock.policy.forms import Reading, entry, listed
+from airlock.policy.document import Mistakes, Table, mistake_at, read_document
+from airlock.policy.format import DirectoryForm, FlowForm, LimitForm, PolicyForm, RuleForm
+from airlock.policy.forms import Reading, by_name, entry, listed
 from airlock.policy.model import Directory, FlowPolicy, SecurityPolicy
 from airlock.policy.rules import Globs, Limit, Rule
 
@@ -39,14 +40,13 @@ def load_policy(path: str | os.PathLike[str]) -> SecurityPolicy:
     """Read a policy file, or a shipped policy by its name. `PolicyError` lists every mistake."""
     file, reading = find_policy(os.fspath(path)), Reading()
     tables: dict[str, Table | None] = {}
-    try:
-        _gather(file, (), tables, reading)
-    except OSError as error:
-        raise PolicyError(f"{file} cannot be read: {error.strerror}.") from None
+    _gather(file, (), tables, reading)
     found = [table for table in tables.values() if table is not None]
     parents = _parents(found)
     if len(found) == len(tables):  # else the file that cannot be read may declare the role
         reading.declared["role"] = parents
+    for rule in (rule for table in found for rule in listed(entry(table, "rules")) or ()):
+        reading.allowed.update(map(str, listed(entry(rule, "allow")) or ()))
     roles = _inheritance(parents, found, reading)
     forms = [form for table in found if (form := PolicyForm.of_table(table, reading))]
     if reading.mistakes:
@@ -83,7 +83,7 @@ def _gather(
     """Read each file once, and put it after those that it includes."""
     real, table = os.path.realpath(file), read_document(file, reading.mistakes)
     for index, name in enumerate(listed(entry(table, "include")) or ()):
-        if not isinstance(name, str):
+        if table is None or not isinstance(name, str):
             continue
         try:
             other = find_policy(name, os.path.dirname(real if os.path.islink(file) else file))
@@ -93,8 +93,8 @@ def _gather(
                 raise PolicyError(f"Includes are nested more than {_DEEPEST_INCLUDE} deep.")
             if os.path.realpath(other) not in tables:
                 _gather(other, (*above, real), tables, reading)
-        except (PolicyError, OSError) as error:
-            reading.mistakes.append(Mistake(file, line_of(table, ["include", index]), str(error)))
+        except (ValueError, OSError) as error:
+            reading.mistakes.append(mistake_at(table, ["include", index], str(error)))
             tables[name] = None
     tables[real] = table
 
@@ -102,18 +102,16 @@ def _gather(
 def _parents(tables: Iterable[Table]) -> dict[str, list[str]]:
     """Each role with those that it inherits directly, whatever else is wrong with the files."""
     parents: dict[str, list[str]] = {}
-    for roles in (entry(table, "roles") for table in tables):
-        for role in map(str, roles if isinstance(roles, dict) else listed(roles) or ()):
-            inherits = entry(roles[role], "inherits") if isinstance(roles, dict) else None
-            parents.setdefault(role, []).extend(str(n).strip() for n in listed(inherits) or ())
+    for roles in (by_name(entry(table, "roles")) for table in tables):
+        for role, about in roles.items() if isinstance(roles, dict) else ():
+            inherits = listed(entry(about, "inherits")) or ()
+            parents.setdefault(role.strip(), []).extend(str(name).strip() for name in inherits)
     return parents
 
 
 def _inheritance(
     parents: dict[str, list[str]], tables: Sequence[Table], reading: Reading
 ) -> tuple[tuple[str, tuple[str, ...]], ...]:
-    from graphlib import CycleError, TopologicalSorter
-
     held: dict[str, set[str]] = {}
     try:
         for role in TopologicalSorter(parents).static_order():
@@ -123,8 +121,7 @@ def _inheritance(
         cycle = error.args[1][::-1]
         table = next(table for table in tables if cycle[0] in _parents([table]))
         message = f"These roles inherit in a cycle: {' -> '.join(cycle)}."
-        line = line_of(table, ["roles", cycle[0]])
-        reading.mistakes.append(Mistake(table.source.file, line, message))
+        reading.mistakes.append(mistake_at(table, ["roles", cycle[0]], message))
     return tuple((role, tuple(sorted(held[role]))) for role in sorted(held))
 
 
@@ -137,7 +134,8 @@ def _compile(forms: Sequence[PolicyForm], roles: object, file: str) -> SecurityP
     def joined(key: str) -> tuple[Any, ...] | None:
         return tuple(chain.from_iterable(every(key))) if every(key) else None
 
-    main, flows, directories = forms[-1], every("flow"), joined("directories")
+    main, directories = forms[-1], joined("directories")
+    facts = (pair for tools in every("tools") for pair in tools.items())
     return SecurityPolicy.compiled(
         name=main.name or Path(file).stem,
         default=main.default,
@@ -145,31 +143,26 @@ def _compile(forms: Sequence[PolicyForm], roles: object, file: str) -> SecurityP
         rules=tuple(_rules(joined("rules") or ())),
         limits=tuple(_limits(joined("limits") or ())),
         roles=roles,
-        facts=tuple((name, _facts(f)) for tools in every("tools") for name, f in tools.items()),
+        facts=tuple((name, Facts.of(**dict(form))) for name, form in facts),
         capabilities=_capabilities(every("capabilities")),
-        directories=directories
-        and tuple(
-            Directory(each.path, {access: tuple(getattr(each, access)) for access in PATH_ACCESS})
-            for each in directories
-        ),
+        directories=directories and tuple(map(_directory, directories)),
         hosts=joined("hosts"),
-        flow=FlowPolicy(
-            "deny" if any(flow.untrusted == "deny" for flow in flows) else "ask",
-            tuple(value for flow in flows for value in flow.trusted),
-        )
-        if flows
-        else None,
+        flow=_flow(every("flow")),
         settings=_settings([*every("arguments"), *every("masking")]),
         file=file,
     )
 
 
-def _stated(form: Any) -> dict[str, Any]:
-    return {key: value for key, value in form if key in form.model_fields_set}
+def _directory(form: DirectoryForm) -> Directory:
+    return Directory(form.path, {access: tuple(getattr(form, access)) for access in PATH_ACCESS})
 
 
-def _facts(form: FactsForm) -> Facts:
-    return Facts.of(**_stated(form))
+def _flow(forms: Sequence[FlowForm]) -> FlowPolicy | None:
+    if not forms:
+        return None
+    denies = any(form.untrusted == "deny" for form in forms)
+    trusted = tuple(value for form in forms for value in form.trusted)
+    return FlowPolicy("deny" if denies else "ask", trusted)
 
 
 def _named(forms: Sequence[Any], keys: Sequence[str]) -> Iterator[tuple[Any, Any, str]]:
@@ -181,24 +174,17 @@ def _named(forms: Sequence[Any], keys: Sequence[str]) -> Iterator[tuple[Any, Any
         if name is None:
             name = f"{kind}:{','.join(getattr(form, 'tools', None) or getattr(form, kind))}"
             taken[name] += 1
-            name += f"#{taken[name]}" * (taken[name] > 1)
+            if taken[name] > 1:
+                name += f"#{taken[name]}"
         yield form, kind, name
 
 
 def _rules(forms: Sequence[RuleForm]) -> Iterator[Rule]:
     for form, effect, name in _named(forms, RuleForm.exactly_one):
         tools, roles = Globs(tuple(getattr(form, effect))), form.roles and tuple(form.roles)
-        approvers = tuple(form.approvers or ())
+        approvers, when, source = tuple(form.approvers or ()), form.when, form.source
         yield Rule(
-            name,
-            effect,
-            tools,
-            roles,
-            form.hours,
-            form.when,
-            approvers,
-            form.hint,
-            source=form.source,
+            name, effect, tools, roles, form.hours, when, approvers, form.hint, source=source
         )
 
 
@@ -225,7 +211,7 @@ def _capabilities(forms: Sequence[Any]) -> CapabilityPolicy | None:
 def _settings(forms: Iterable[Any]) -> tuple[tuple[str, Any], ...]:
     """Lists add up. Of two single values, that of the including file holds."""
     settings: dict[str, Any] = {}
-    for key, value in chain.from_iterable(_stated(form).items() for form in forms):
+    for key, value in (pair for form in forms for pair in form if pair[1] is not None):
         key = _SETTINGS.get(key, key)
         if key == "unknown_args":
             value = UnknownArgsMode(value)

@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from airlock.core import facts
 from airlock.core.capability import Capability, capability_names
 from airlock.core.config import AirlockConfig, UnknownArgsMode
 from airlock.core.errors import SetupError
 from airlock.core.quantities import to_seconds
-from airlock.core.spelling import did_you_mean
+from airlock.core.spelling import choose
 from airlock.policy.document import Table, line_of
 from airlock.policy.forms import (
     ABSENT,
@@ -22,21 +22,28 @@ from airlock.policy.forms import (
     Form,
     Located,
     Many,
+    Name,
     Positive,
     Reading,
     Seconds,
     Text,
     Version,
     about,
+    by_name,
     declared,
+    legible,
     listed,
     one_of,
     read_by,
+    to_name,
     to_text,
 )
 from airlock.policy.hours import Hours, to_hours
 from airlock.policy.model import EVERYONE, FOLDER_IDS
 from airlock.policy.rules import Source, to_rate
+
+# From a missing comma, a list item that is out of line, a comment or a regular expression.
+_ODD_IN_A_GLOB = r"""[][ ;(){}#+\\'"]|^-|(^|[_-])\.(?=\*)"""
 
 
 def _text_for(read: Callable[[str], Any]) -> Any:
@@ -50,28 +57,39 @@ def _to_expression(key: str, value: object) -> object:
     return to_condition(text) if key == "when" else Formula(text)
 
 
-def _to_pattern(text: str) -> str:
-    """A pattern that matched nothing would quietly turn a `deny` off."""
-    if re.search(r"[,|]|^[!^]|\$$", text):
+def _to_pattern(text: str, info: ValidationInfo) -> str:
+    """A pattern that matched nothing would quietly turn a `deny`, an `ask` or a limit off."""
+    if re.search(r"[,|]|^[!^]|\$$", legible(text)):
         raise SetupError(f"{text!r} is not one tool name or glob. Write several as a list: [a, b].")
-    if not text.isprintable() or re.search("[\u2018\u2019\u201c\u201d]", text):
-        raise SetupError(f"{text!r} has a curly quote or an invisible character in it.")
+    # In an `allow` an odd name does no harm, and shows that a tool is really called that.
+    odd = re.search(_ODD_IN_A_GLOB, re.sub(r"\[.+?\]", "x", text))
+    if odd and text not in (info.context or Reading()).allowed:
+        raise SetupError(
+            f"{text!r} is not one tool name or glob, which has only *, ? and [abc]. Write several "
+            f"as a list: [a, b]. If the name really has {odd[0][-1]!r} in it, put that in brackets."
+        )
     return text
 
 
+def _to_role(key: str, value: object) -> str:
+    if (name := legible(to_name("A role", value))) == EVERYONE:
+        raise SetupError("No role can be called *. A rule with no roles applies to every caller.")
+    return name
+
+
 def _to_folder(text: str) -> str:
-    if re.search(r"[*?\x00]", text):
+    if re.search(r"[*?]", legible(text)):
         raise SetupError(f"{text!r} is a pattern. Name a folder: it covers all that is below it.")
+    if re.search(r"(^|[/\\])(\$[A-Z_]+([/\\]|$)|\$\{|%\w+%)", text):
+        raise SetupError(f"{text!r} holds a variable, which is not expanded. For home, write ~.")
     for part in re.split(r"[/\\]", text):
         found = re.fullmatch(r"[^{}]*(?:\{(\w+)\}[^{}]*)?", part)
         if not found:
             raise SetupError(f"{part!r} must hold at most one id, such as {{user_id}}.")
-        if found[1]:
-            if found[1] not in FOLDER_IDS:
-                advice = did_you_mean(found[1], FOLDER_IDS)
-                raise SetupError(f"{found[1]!r} is not one of {', '.join(FOLDER_IDS)}.{advice}")
-            if ".." in text:
-                raise SetupError(f"{text!r} holds an id, so it must not hold '..'.")
+        if found[1] and choose("An id", found[1], FOLDER_IDS) != found[1]:
+            raise SetupError(f"Write {found[1]!r} in lower case.")
+    if "{" in text and ".." in text:
+        raise SetupError(f"{text!r} holds an id, so it must not hold '..'.")
     return text
 
 
@@ -100,16 +118,6 @@ def _global_alone(per: list[str]) -> list[str]:
     return per
 
 
-def _by_name(value: Any) -> Any:
-    """`[a, b]` stands for `{a: {}, b: {}}`."""
-    names = listed(value)
-    return dict.fromkeys(names) if all(isinstance(n, str) for n in names) else value
-
-
-def _granted(value: Any) -> Any:
-    return [EVERYONE] * value if isinstance(value, bool) else value
-
-
 def _by_parameter(choices: tuple[str, ...]) -> Any:
     return read_by(
         lambda key, value: getattr(facts.Facts.of(**{key: value}), key),
@@ -119,11 +127,12 @@ def _by_parameter(choices: tuple[str, ...]) -> Any:
 
 
 _SOME = Field(min_length=1)
-Pattern = Annotated[str, _text_for(_to_pattern)]
+Pattern = Annotated[Text, AfterValidator(_to_pattern)]
 Patterns = Annotated[Many[Pattern], _SOME]
 Role = Annotated[str, declared("role")]
 Roles = Annotated[Many[Role], _SOME]
-Holders = Annotated[Many[Annotated[str, declared("role", EVERYONE)]], BeforeValidator(_granted)]
+NewRole = Annotated[str, read_by(_to_role, type="string")]
+Holders = Many[Annotated[str, declared("role", EVERYONE)]]
 Expression = Annotated[Any, read_by(_to_expression, type="string")]
 Capabilities = Many[Annotated[str, one_of(*capability_names(~Capability.NONE))]]
 Scope = Annotated[str, one_of("workspace", "user", "agent", "session", "tool", "global")]
@@ -139,7 +148,7 @@ class RoleForm(Form):
 class FactsForm(Form):
     effect: Annotated[str, one_of(*facts.EFFECTS)] = about("Undeclared: write.")
     idempotent: Flag = about("Whether the call is safe to repeat.")
-    once: Many[Text] = about("Parameters that identify an effect which may happen only once.")
+    once: Many[Name] = about("Parameters that identify an effect which may happen only once.")
     risk: Annotated[str, one_of(*facts.RISKS)] = about("For conditions and approvers.")
     capabilities: Capabilities = about("What the tool needs from the machine.")
     cost: Amount = about("What one call takes from a budget. Undeclared: 1.")
@@ -147,18 +156,18 @@ class FactsForm(Form):
     sandbox: Flag = about("Whether the tool may run only in a sandbox.")
     concurrent: Count = about("How many calls may run at once.")
     output: Annotated[str, one_of(*facts.OUTPUTS)] = about("Undeclared: untrusted.")
-    untrusted_fields: Many[Text] = about("The fields of a result that others can write.")
+    untrusted_fields: Many[Name] = about("The fields of a result that others can write.")
     private: Flag = about("Whether results may go only to targets that the user named.")
-    name_fields: Many[Text] = about("Fields of an untrusted result that name existing things.")
-    targets: Many[Text] = about("Parameters that say who or what is acted on.")
-    user_targets: Many[Text] = about("Targets that only the user may choose.")
+    name_fields: Many[Name] = about("Fields of an untrusted result that name existing things.")
+    targets: Many[Name] = about("Parameters that say who or what is acted on.")
+    user_targets: Many[Name] = about("Targets that only the user may choose.")
     placeholders: Annotated[dict[str, str], _by_parameter(facts.PLACEHOLDER_MODES)] = about(
         "What becomes of a masked value in each parameter."
     )
     paths: Annotated[dict[str, str], _by_parameter(facts.PATH_ACCESS)] = about(
         "Parameters that hold paths, with the access that each needs."
     )
-    urls: Many[Text] = about("Parameters that hold URLs.")
+    urls: Many[Name] = about("Parameters that hold URLs.")
 
 
 class Entry(Located):
@@ -170,13 +179,13 @@ class Entry(Located):
     @classmethod
     def review(cls, data: dict[str, Any], table: Table, reading: Reading) -> None:
         super().review(data, table, reading)
-        file, line = table.source
         if isinstance(name := data.get("id"), str | int):
-            key = (cls, str(name).strip())
-            if first := reading.ids.get(key):
-                where = f"on line {first.line}" + f" of {first.file}" * (first.file != file)
-                reading.note(table, "id", f"Duplicate id {name!r}: it is also {where}.")
-            reading.ids.setdefault(key, Source(file, line_of(table, ["id"], line)))
+            here = Source(table.source.file, line_of(table, ["id"]))
+            first = reading.ids.setdefault((cls, str(name).strip()), here)
+            if first is not here:
+                where = "" if first.file == here.file else f" of {first.file}"
+                message = f"Duplicate id {name!r}: it is also on line {first.line}{where}."
+                reading.note(table, "id", message)
 
 
 class RuleForm(Entry):
@@ -282,7 +291,7 @@ class PolicyForm(Form):
         "shadow logs what rules, limits and flow would refuse, and runs it.", "enforce"
     )
     include: Many[Text] = about("Files, or shipped policies, whose entries are added.", [])
-    roles: Annotated[dict[str, RoleForm], BeforeValidator(_by_name)] = Field({})
+    roles: Annotated[dict[NewRole, RoleForm], BeforeValidator(by_name)] = Field({})
     tools: dict[Pattern, FactsForm] = about("Facts by name or glob. They allow nothing.", {})
     rules: Many[RuleForm] = about("Their order does not matter.", [])
     limits: Many[LimitForm] = Field([])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache, partial
@@ -22,12 +23,14 @@ from pydantic.json_schema import GenerateJsonSchema, SkipJsonSchema
 from pydantic_core import ErrorDetails, core_schema
 
 from airlock.core.errors import SetupError
+from airlock.core.plain import visible
 from airlock.core.quantities import to_amount, to_count, to_seconds
 from airlock.core.spelling import choose, did_you_mean
-from airlock.policy.document import Mistake, Table, line_of
+from airlock.policy.document import Mistake, Table, mistake_at
 from airlock.policy.rules import Source
 
 VERSION = 1
+_MOST_DIGITS = 30
 Item = TypeVar("Item")
 
 
@@ -37,21 +40,20 @@ class Reading:
 
     mistakes: list[Mistake] = field(default_factory=list)
     declared: dict[str, Collection[str]] = field(default_factory=dict)  # "role" -> the roles
+    allowed: set[str] = field(default_factory=set)  # the patterns in `allow` rules
     ids: dict[tuple[type, str], Source] = field(default_factory=dict)
 
     def note(self, table: Table, key: str | None, message: str) -> None:
-        file, line = table.source
-        self.mistakes.append(Mistake(file, line_of(table, [key] if key else [], line), message))
+        self.mistakes.append(mistake_at(table, [key] if key else [], message))
 
 
 def read_by(read: Callable[[str, Any], Any], **schema: Any) -> GetPydanticSchema:
     """Marks a value that `read(key, value)` checks and converts. `schema` is for editors."""
 
     def validate(value: Any, info: ValidationInfo) -> Any:
-        key = str(info.field_name)
         if value is None:
-            raise SetupError(f"{key} has no value.")
-        return read(key, value)
+            raise SetupError  # `_message` words it
+        return read(str(info.field_name), value)
 
     return GetPydanticSchema(
         lambda *_: core_schema.with_info_plain_validator_function(validate), lambda *_: dict(schema)
@@ -66,7 +68,7 @@ def declared(kind: str, *others: str) -> BeforeValidator:
     """Marks a name that must be among those that the files declare."""
 
     def check(value: Any, info: ValidationInfo) -> str:
-        name, known = to_text(kind, value), (info.context or Reading()).declared.get(kind)
+        name, known = to_name(kind, value), (info.context or Reading()).declared.get(kind)
         if known is not None and name not in known and name not in others:
             advice = did_you_mean(name, known) or f" Declare it under {kind}s."
             raise SetupError(f"Unknown {kind} {name!r}.{advice}")
@@ -81,10 +83,39 @@ def to_text(what: str, value: object) -> str:
     return str(value).strip()
 
 
+def to_name(what: str, value: object) -> str:
+    """A name that nothing bears would quietly turn off whatever it stands in."""
+    text = to_text(what, value)
+    if re.match(r"[^=]*,", text):  # a directory service's `cn=a,ou=b` is one name
+        raise SetupError(f"{text!r} is not one name. Write several as a list: [a, b].")
+    return text
+
+
+def legible(text: str) -> str:
+    if visible(text) != text or re.search("^[\u2018\u201c]|[\u2019\u201d]$", text):
+        raise SetupError(f"{text!r} has a curly quote or an invisible character in it.")
+    return text
+
+
+def _to_amount(what: str, value: object) -> Decimal:
+    if abs((amount := to_amount(what, value)).adjusted()) >= _MOST_DIGITS:
+        raise SetupError(f"{what} must have fewer than {_MOST_DIGITS} digits, not {_shown(value)}.")
+    return amount
+
+
 def _to_flag(what: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise SetupError(f"{what} must be true or false, not {_shown(value)}.")
     return value
+
+
+def by_name(value: Any) -> Any:
+    """`[a, b]` stands for `{a: {}, b: {}}`."""
+    if isinstance(value, dict) or not all(
+        type(name) in (str, int) for name in listed(value) or [None]
+    ):
+        return value
+    return dict.fromkeys(map(str, listed(value)))
 
 
 def _to_version(what: str, value: object) -> int:
@@ -110,10 +141,11 @@ Many = Annotated[
     list[Item], BeforeValidator(listed), GetPydanticSchema(get_pydantic_json_schema=_one_or_many)
 ]
 Text = Annotated[str, read_by(to_text, type="string")]
+Name = Annotated[str, read_by(to_name, type="string")]
 Flag = Annotated[bool, read_by(_to_flag, type="boolean")]
 Count = Annotated[int, read_by(to_count, type="integer", minimum=0)]
 Positive = Annotated[int, read_by(partial(to_count, least=1), type="integer", minimum=1)]
-Amount = Annotated[Decimal, read_by(to_amount, type=["number", "string"], minimum=0)]
+Amount = Annotated[Decimal, read_by(_to_amount, type=["number", "string"], minimum=0)]
 Seconds = Annotated[float, read_by(to_seconds, type=["number", "string"])]
 Version = Annotated[int, read_by(_to_version, const=VERSION)]
 
@@ -161,9 +193,8 @@ class Form(BaseModel):
         try:
             return cls.model_validate(table, context=reading)
         except ValidationError as error:
-            file = table.source.file
             for each in error.errors(include_url=False):
-                reading.mistakes.append(Mistake(file, line_of(table, each["loc"]), _message(each)))
+                reading.mistakes.append(mistake_at(table, each["loc"], _message(each)))
             return None
 
     @classmethod
@@ -187,7 +218,8 @@ class Form(BaseModel):
             elif value is not None or key not in cls.may_be_blank:
                 data[key] = value
         if cls.exactly_one and len(data.keys() & cls.exactly_one) != 1:
-            reading.note(table, None, f"This needs exactly one of {_or(cls.exactly_one)}.")
+            *others, last = cls.exactly_one
+            reading.note(table, None, f"This needs exactly one of {', '.join(others)} or {last}.")
         for key, needed in cls.only_with.items():
             if key in data and needed not in data:
                 reading.note(table, key, f"{key} can be used only with {needed}.")
@@ -221,26 +253,22 @@ def entry(table: object, key: str) -> Any:
     return next((value for written, value in found if written.lower() == key), None)
 
 
-def _or(words: Sequence[str]) -> str:
-    return f"{', '.join(words[:-1])} or {words[-1]}"
-
-
 def _shown(value: object) -> str:
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "a mapping"
-    return "nothing" if value is None else repr(value)[:80]
+    return repr(value)[:80]
 
 
 def _message(error: ErrorDetails) -> str:
     key = next((part for part in reversed(error["loc"]) if isinstance(part, str)), "The file")
     if isinstance(error["loc"][-1], int):
         key = f"Each of {key}"
-    if error["type"] == "value_error":
-        return str(error["ctx"]["error"])
     if error["type"] == "missing":
         return f"The key {key} is missing."
     if error["input"] is None:
         return f"{key} has no value."
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
     if error["type"] == "too_short":
         return f"{key} is empty."
     if error["type"] in ("model_type", "dict_type"):

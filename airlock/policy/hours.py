@@ -11,10 +11,7 @@ from airlock.core.errors import SetupError
 from airlock.core.spelling import did_you_mean
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_FORM = (
-    r"(?P<days>[^\d]*?)\s*"
-    r"(?:(?P<opens>\d\d?:\d\d)\s*-\s*(?P<closes>\d\d?:\d\d)\s*(?P<zone>\S+)?)?"
-)
+_FORM = r"(?P<days>\D*)(?:(?P<opens>\d\d?:\d\d) ?- ?(?P<closes>\d\d?:\d\d) ?(?P<zone>\S+)?)?"
 _MIDNIGHT = 24 * 60
 
 
@@ -41,12 +38,14 @@ class Hours:
 @lru_cache(maxsize=1024)
 def to_hours(text: str) -> Hours:
     """Days, times and a zone; the days or the rest may be left out. The default zone is local."""
-    found = re.fullmatch(_FORM, str(text).strip().replace("\N{EN DASH}", "-")[:200])
+    found = re.fullmatch(_FORM, " ".join(str(text).split()).replace("\N{EN DASH}", "-"))
     if not found or not found[0]:
         raise SetupError(f"{text!r} is not in the form 'Mon-Fri 09:00-17:00 Europe/Paris'.")
     opens, closes = _minutes(found["opens"] or "0:00"), _minutes(found["closes"] or "24:00")
     if opens in (closes, _MIDNIGHT):
         raise SetupError(f"{text!r} opens when it closes. For the whole day write 00:00-24:00.")
+    if closes < opens <= _MIDNIGHT // 2 and len(found["closes"]) == len("5:00"):
+        raise SetupError(f"{text!r} runs through the night. Use 24-hour times: 17:00 or 05:00.")
     return Hours(text, _days(found["days"]), opens, closes, _zone(found["zone"]))
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
 from airlock.core.facts import Facts
 from airlock.core.spelling import did_you_mean, nearest
 from airlock.core.tool import Tool
-from airlock.policy.document import Mistake, line_of, read_document
+from airlock.policy.document import Mistake, mistake_at, read_document
 from airlock.policy.model import SecurityPolicy
 from airlock.policy.rules import Limit, Rule, glob_matches
 
@@ -27,9 +27,9 @@ def warnings_about(
         if each.source
         for message in lint.of_entry(each)
     ]
-    if policy.file and (general := list(lint.of_policy())):
-        table = read_document(policy.file, [])
-        found += [Mistake(policy.file, line_of(table, path), text) for path, text in general]
+    general = list(lint.of_policy())
+    if general and policy.file and (table := read_document(policy.file, [])):
+        found += [mistake_at(table, path, text) for path, text in general]
     return sorted(set(found))
 
 
@@ -40,30 +40,41 @@ class _Lint:
         self._allowed = _Index([rule for rule in policy.rules if rule.effect == "allow"])
         always = [r for r in policy.rules if r.effect == "deny" and not (r.hours or r.when)]
         self._denied = _Index(always)
-        self._limited = _Index(list(policy.limits))
-        named = (*self._allowed.by_name, *(name for name, _ in policy.facts))
-        self._names = dict.fromkeys(filter(_is_name, named) if tools is None else tools)
+        self._limited = _Index(policy.limits)
+        self._roles = dict(policy.roles)
+        named = dict.fromkeys([*dict(policy.facts), *self._allowed.entries])
+        self._known = named if tools is None else tools  # the names and globs that stand for tools
+        self._names = dict.fromkeys(filter(_is_name, self._known))
 
     def of_entry(self, entry: Rule | Limit) -> Iterator[str]:
         for pattern in _patterns(entry):
             if problem := self._of_pattern(entry, pattern):
                 yield problem
         if isinstance(entry, Limit):
-            for other in self._limited.near(_patterns(entry)[0]):
+            for _, other in self._limited.near(_patterns(entry)[0]):
                 if _tighter(other, entry) and not (_tighter(entry, other) and entry.id <= other.id):
                     yield f"can never be reached: {other.id} always stops the calls first."
         elif entry.effect == "allow" and self._policy.default == "allow":
             yield "changes nothing and keeps nobody out, as the default is allow."
         expression: Any = entry.of if isinstance(entry, Limit) else entry.when
-        if expression and not expression.uses and expression.value(None, None) is False:
+        if expression:
+            yield from self._of_expression(entry, expression)
+
+    def _of_expression(self, entry: Rule | Limit, expression: Any) -> Iterator[str]:
+        from airlock.policy.compiler import roles_named
+
+        if not expression.uses and expression.value(None, None) is False:
             yield "can never take effect: its condition is always false."
-        if expression and self._tools:
+        for role in roles_named(expression.text):
+            if role not in self._roles and (advice := did_you_mean(role, self._roles)):
+                yield f"asks for the role {role!r}, which is not declared.{advice}"
+        if self._tools:
             yield from _strange_arguments(expression, [*filter(entry.tools, self._tools.values())])
 
     def _of_pattern(self, entry: Rule | Limit, pattern: str) -> str | None:
         effect, roles = (entry.effect, entry.roles) if isinstance(entry, Rule) else (None, None)
-        if self._tools is not None and not any(glob_matches(n, pattern) for n in self._tools):
-            return f"names {pattern!r}, which matches no tool.{did_you_mean(pattern, self._tools)}"
+        if self._is_stray(pattern):
+            return f"names {pattern!r}, which matches no tool.{did_you_mean(pattern, self._names)}"
         if effect == "deny":
             # To deny what nothing allows is a fair precaution, unless it looks like a slip.
             close = self._slip(pattern)
@@ -73,7 +84,7 @@ class _Lint:
         if blocker := self._blocker(pattern, roles):
             return f"can never take effect for {pattern!r}: rule {blocker.id} always denies it."
         if effect != "allow" and not self._may_run(pattern):
-            why = "no rule allows it" + ", and ask grants nothing" * (effect == "ask")
+            why = "no rule allows it, and ask grants nothing" if effect else "no rule allows it"
             advice = did_you_mean(pattern, self._names.keys() - {pattern})
             return f"can never take effect for {pattern!r}: {why}.{advice}"
         return None
@@ -82,8 +93,8 @@ class _Lint:
         policy = self._policy
         facts = [*(f for _, f in policy.facts), *(t.facts for t in (self._tools or {}).values())]
         for name, _ in policy.facts:
-            if self._tools is not None and not any(glob_matches(n, name) for n in self._tools):
-                advice = did_you_mean(name, self._tools)
+            if self._is_stray(name):
+                advice = did_you_mean(name, self._names)
                 yield ["tools", name], f"The facts about {name!r} match no tool.{advice}"
         for section, fact in (("directories", "paths"), ("hosts", "urls")):
             if getattr(policy, section) and not any(getattr(f, fact) for f in facts):
@@ -92,7 +103,7 @@ class _Lint:
             yield from self._leak()
 
     def _leak(self) -> Iterator[tuple[list[str], str]]:
-        usable = {name: each for name, each in self._facts().items() if self._may_run(name)}
+        usable = {name: self._facts(name) for name in self._known if self._may_run(name)}
         risks = [
             [name for name, f in usable.items() if f.private],
             [name for name, f in usable.items() if f.untrusted_fields or f.output != "trusted"],
@@ -106,28 +117,23 @@ class _Lint:
                 "Add `flow: {{untrusted: ask}}`.".format(*(names[0] for names in risks)),
             )
 
-    def _facts(self) -> dict[str, Facts]:
-        """By the names and globs that stand for tools."""
-        about, tools = self._policy.facts_about, self._tools
-        if tools is not None:
-            return {name: tool.facts.stricter(about(name)) for name, tool in tools.items()}
-        names = (*(name for name, _ in self._policy.facts), *self._allowed.by_name)
-        return {name: about(name) for name in (*names, *self._allowed.by_glob)}
+    def _facts(self, name: str) -> Facts:
+        facts = self._policy.facts_about(name)
+        return facts.stricter(self._tools[name].facts) if self._tools else facts
+
+    def _is_stray(self, pattern: str) -> bool:
+        return self._tools is not None and not any(glob_matches(n, pattern) for n in self._tools)
 
     def _may_run(self, pattern: str) -> bool:
-        allowed = self._policy.default != "deny" or any(
-            _overlap(own, pattern)
-            for rule in self._allowed.near(pattern)
-            for own in _patterns(rule)
-        )
-        return allowed and not self._blocker(pattern, None)
+        named = any(_overlap(own, pattern) for own, _ in self._allowed.near(pattern))
+        return (named or self._policy.default != "deny") and not self._blocker(pattern, None)
 
     def _blocker(self, pattern: str, roles: tuple[str, ...] | None) -> Any:
         """A rule that denies every such call by anyone with one of these roles."""
-        for rule in self._denied.near(pattern):
+        for own, rule in self._denied.near(pattern):
             holders = self._policy.holders(rule.roles)
             everyone = holders is None or (roles is not None and holders.issuperset(roles))
-            if everyone and any(_covers(own, pattern) for own in _patterns(rule)):
+            if everyone and _covers(own, pattern):
                 return rule
         return None
 
@@ -147,25 +153,19 @@ class _Lint:
 
 
 class _Index:
-    """Rules or limits by the tools that they name."""
+    """Rules or limits by the patterns that they name."""
 
-    def __init__(self, entries: list[Any]) -> None:
-        self._entries = entries
-        self.by_name: dict[str, list[Any]] = {}
-        self.by_glob: dict[str, list[Any]] = {}
+    def __init__(self, entries: Iterable[Rule | Limit]) -> None:
+        self.entries: dict[str, list[Any]] = {}
         for entry in entries:
             for pattern in _patterns(entry):
-                index = self.by_name if _is_name(pattern) else self.by_glob
-                index.setdefault(pattern, []).append(entry)
+                self.entries.setdefault(pattern, []).append(entry)
+        self._globs = [pattern for pattern in self.entries if not _is_name(pattern)]
 
-    def near(self, pattern: str) -> list[Any]:
-        """At least those that concern a tool which `pattern` matches."""
-        if not _is_name(pattern):
-            return self._entries
-        globbed = (
-            e for glob, es in self.by_glob.items() if glob_matches(pattern, glob) for e in es
-        )
-        return [*self.by_name.get(pattern, ()), *globbed]
+    def near(self, pattern: str) -> Iterator[tuple[str, Any]]:
+        """At least the patterns that share a tool with `pattern`, each with its entry."""
+        for own in [pattern, *self._globs] if _is_name(pattern) else self.entries:
+            yield from ((own, entry) for entry in self.entries.get(own, ()))
 
 
 def _strange_arguments(expression: Any, tools: list[Tool]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import PurePath
@@ -88,19 +89,24 @@ class _Folders:
             entry, target = resolve_path(text, self._base)
         except Unsafe as unsafe:
             raise unsafe if str(unsafe).startswith("Expected") else closed from None
-        for path in {entry, target}:
-            above = [folder for folder in folders if is_inside(path, folder)]
-            deciding = [max(above, key=len)] if above else []
-            # A disk may ignore letter case, so a closed folder is closed in every spelling.
-            shut = [f.casefold() for f in folders if not folders[f]]
-            if not (deciding and folders[deciding[0]]) or any(
-                (len(folder) > len(deciding[0]) and is_inside(path.casefold(), folder))
-                # To move or delete a folder is to write to all that is in it.
-                or (self._access == "write" and is_inside(folder, path.casefold()))
-                for folder in shut
-            ):
-                raise closed
+        if not all(self._is_open(path, folders) for path in {entry, target}):
+            raise closed
         return check_path(entry, folders)
+
+    def _is_open(self, path: str, folders: dict[str, bool]) -> bool:
+        deciding = max(
+            (folder for folder in folders if is_inside(path, folder)), key=len, default=""
+        )
+        if not folders.get(deciding):
+            return False
+        path = _folded(path)
+        for shut in (_folded(folder) for folder, is_open in folders.items() if not is_open):
+            if len(shut) > len(_folded(deciding)) and is_inside(path, shut):
+                return False
+            # To move or delete a folder is to write to all that is in it.
+            if self._access == "write" and is_inside(shut, path):
+                return False
+        return True
 
     def _folders(self, context: AirlockContext) -> Iterator[tuple[str, bool]]:
         """Each folder, and whether it is open. One whose id the caller lacks is not theirs."""
@@ -110,13 +116,19 @@ class _Folders:
                 folder, by_id = os.path.realpath(fixed), []
                 for part in PurePath(own).parts:
                     folder = os.path.join(folder, part.format_map(ids))
-                    by_id += [folder.casefold()] * ("{" in part)
+                    if "{" in part:
+                        by_id.append(_folded(folder))
                 found.append((folder, by_id, holders))
         # A user called "shared" does not own the folder that the policy calls that.
-        named = {folder.casefold() for folder, by_id, _ in found if folder.casefold() not in by_id}
+        named = {_folded(folder) for folder, by_id, _ in found if _folded(folder) not in by_id}
         for folder, by_id, holders in found:
             holds = EVERYONE in holders or not holders.isdisjoint(context.roles)
             yield folder, holds and named.isdisjoint(by_id)
+
+
+def _folded(path: str) -> str:
+    """A disk may ignore letter case and how accents are composed: what is closed is so in all."""
+    return unicodedata.normalize("NFD", path).casefold()
 
 
 def _is_name(text: str | None) -> bool:

@@ -60,6 +60,9 @@ class Match(Enum):
     FAILED = "its condition could not be worked out"
 
 
+YES, FAILED = Match.YES, Match.FAILED  # an enum's attributes are slow to look up
+
+
 @dataclass(frozen=True)
 class Rule:
     id: str
@@ -80,7 +83,7 @@ class Rule:
         if self.hours and not self.hours.include(clock()):
             return Match.OTHER_HOURS
         holds = self.when is None or self.when(call, clock)
-        return Match.YES if holds else Match.FAILED if holds is None else Match.FALSE
+        return YES if holds else FAILED if holds is None else Match.FALSE
 
 
 @dataclass(frozen=True)

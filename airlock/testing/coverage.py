@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from airlock.policy.model import SecurityPolicy
-from airlock.policy.rules import Limit, Match, Rule, Source
+from airlock.policy.rules import Limit, Match, Rule
 from airlock.testing.outcome import Outcome
 
 _LIMIT_CODES = ("rate_limited", "budget_exceeded")
@@ -25,6 +24,11 @@ class Goal(NamedTuple):
     kind: str
     id: str
 
+    @classmethod
+    def of(cls, entry: Rule | Limit, kind: str) -> Goal:
+        file, line = entry.source or ("", 0)
+        return cls(file and os.path.abspath(file), line, kind, entry.id)
+
     @property
     def message(self) -> str:
         return _MISSED[self.kind].format(self.id)
@@ -34,38 +38,32 @@ class Coverage:
     """One may serve several policies: an included rule counts wherever it was tested."""
 
     def __init__(self) -> None:
-        self._met: set[tuple[Source | None, str, str]] = set()
+        self._met: set[Goal] = set()
 
     def record(self, policy: SecurityPolicy, outcome: Outcome) -> None:
-        met = self._met
+        limited = outcome.code in _LIMIT_CODES
         for rule, match, _ in outcome.findings:
             # A question is asked only of a call that was allowed, so the `allow` decided too.
             allowed = outcome.effect == "ask" and rule.effect == "allow" and match is Match.YES
-            if allowed or (rule.id in outcome.deciding and outcome.code not in _LIMIT_CODES):
-                met.add((rule.source, "rule", rule.id))
-            if match is Match.YES or match is Match.FALSE:
-                met.add((rule.source, "true" if match is Match.YES else "false", rule.id))
-        if outcome.code in _LIMIT_CODES:
-            met.update((e.source, "limit", e.id) for e in policy.limits if e.id == outcome.rule)
+            if allowed or (rule.id in outcome.deciding and not limited):
+                self._met.add(Goal.of(rule, "rule"))
+            if rule.when and match in (Match.YES, Match.FALSE):
+                self._met.add(Goal.of(rule, "true" if match is Match.YES else "false"))
+        if limited:
+            self._met.update(Goal.of(e, "limit") for e in policy.limits if e.id == outcome.rule)
 
     def missing(self, policy: SecurityPolicy) -> list[Goal]:
-        met = {_goal(*each) for each in self._met}
-        return sorted(goal for goal in goals(policy) if goal not in met)
+        return sorted(_goals(policy) - self._met)
 
     def percent(self, policy: SecurityPolicy) -> float:
         """Rounded down, so that 100 means everything."""
-        total = len(list(goals(policy)))
-        return 1000 * (total - len(self.missing(policy))) // total / 10 if total else 100.0
+        goals = _goals(policy)
+        return 1000 * len(goals & self._met) // len(goals) / 10 if goals else 100.0
 
 
-def goals(policy: SecurityPolicy) -> Iterator[Goal]:
-    entries: list[Rule | Limit] = [*policy.rules, *policy.limits]
-    for each in entries:
-        kinds = ["limit"] if isinstance(each, Limit) else ["rule"]
-        kinds += ["true", "false"] if isinstance(each, Rule) and each.when else []
-        yield from (_goal(each.source, kind, each.id) for kind in kinds)
-
-
-def _goal(source: Source | None, kind: str, name: str) -> Goal:
-    file, line = (os.path.abspath(source.file), source.line) if source else ("", 0)
-    return Goal(file, line, kind, name)
+def _goals(policy: SecurityPolicy) -> set[Goal]:
+    return {
+        *(Goal.of(rule, "rule") for rule in policy.rules),
+        *(Goal.of(rule, side) for rule in policy.rules if rule.when for side in ("true", "false")),
+        *(Goal.of(limit, "limit") for limit in policy.limits),
+    }

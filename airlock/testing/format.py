@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from airlock.core.errors import Code, SetupError
 from airlock.policy.document import Table
@@ -13,12 +13,14 @@ from airlock.policy.forms import (
     Form,
     Located,
     Many,
+    Name,
     Positive,
     Reading,
     Seconds,
     Text,
     Version,
     about,
+    by_name,
     declared,
     entry,
     listed,
@@ -56,7 +58,7 @@ class CallerForm(Form):
     user_id: Text = ABSENT
     workspace_id: Text = ABSENT
     session_id: Text = about("Left out: each test has a session of its own.")
-    roles: Many[Text] = Field([])
+    roles: Many[Name] = Field([])
     metadata: dict[str, Any] = Field({})
 
 
@@ -116,7 +118,9 @@ class CaseForm(StepForm):
 class MatrixForm(Located):
     """Every caller makes every call. What is not listed must be denied."""
 
-    calls: Annotated[dict[str, Arguments | None], Field(min_length=1)]
+    may_be_blank = ("allow", "ask")
+
+    calls: Annotated[dict[str, Arguments | None], BeforeValidator(by_name), Field(min_length=1)]
     allow: Cells = Field({})
     ask: Cells = Field({})
 

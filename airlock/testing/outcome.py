@@ -20,12 +20,12 @@ class Finding(NamedTuple):
     def why(self) -> str:
         rule, why = self.rule, self.match.value
         if self.match is Match.OTHER_ROLES:
-            why += f" ({', '.join(rule.roles or ())})"
-        elif self.match is Match.OTHER_HOURS and rule.hours:
-            why += f" ({rule.hours.text})"
-        elif self.match is not Match.YES:
-            why += f": {getattr(rule.when, 'text', '')}".removesuffix(": ")
-        return why + f" ({self.detail})" * bool(self.detail)
+            return f"{why} ({', '.join(rule.roles or ())})"
+        if self.match is Match.OTHER_HOURS and rule.hours:
+            return f"{why} ({rule.hours.text})"
+        if self.match is not Match.YES and (text := getattr(rule.when, "text", None)):
+            why += f": {text}"
+        return f"{why} ({self.detail})" if self.detail else why
 
     def __str__(self) -> str:
         where = f", line {self.rule.source.line}" if self.rule.source else ""
@@ -67,4 +67,5 @@ class Outcome:
 
 
 def _summary(effect: str, rule: str | None, code: str | None) -> str:
-    return effect + f" by rule {rule}" * bool(rule) + f" ({code})" * bool(code)
+    decided = f"{effect} by rule {rule}" if rule else effect
+    return f"{decided} ({code})" if code else decided

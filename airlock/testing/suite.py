@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from airlock.core.context import ANONYMOUS, AirlockContext
-from airlock.core.errors import AirlockError, PolicyError, SetupError
+from airlock.core.errors import AirlockError, SetupError
 from airlock.core.plain import plain, to_json, visible
 from airlock.core.spelling import did_you_mean
-from airlock.policy.document import MOST_BYTES, Mistake, Mistakes, Table, line_of, read_document
+from airlock.policy.document import MOST_BYTES, Mistakes, Table, line_of, mistake_at, read_document
 from airlock.policy.files import find_policy, load_policy
-from airlock.policy.forms import Reading, entry
+from airlock.policy.forms import Reading, by_name, entry
+from airlock.policy.model import SecurityPolicy
+from airlock.policy.rules import Source
 from airlock.testing.coverage import Coverage
 from airlock.testing.format import MatrixForm, StepForm, SuiteForm
 from airlock.testing.outcome import Outcome
@@ -76,30 +79,31 @@ class Suite:
         except Mistakes:
             raise
         except SetupError as error:
-            raise Mistakes([Mistake(self.file, line_of(table, ["policy"]), str(error))]) from None
+            raise Mistakes([mistake_at(table, ["policy"], str(error))]) from None
         try:
             tools = StandIns.load(form.tools, folder)
             at = START if form.at is None else form.at
             self.tester = PolicyTester(policy, tools, at=at, dns=form.dns, coverage=coverage)
         except SetupError as error:
-            raise Mistakes([Mistake(self.file, line_of(table, ["tools"]), str(error))]) from None
+            raise Mistakes([mistake_at(table, ["tools"], str(error))]) from None
         self._callers = {
             name: AirlockContext(**plain(dict(caller))) for name, caller in form.callers.items()
         }
         self.cases = [
             Case(
-                test.name or f"test {n}",
-                test.source.line,
-                test.steps or [test],
-                test.caller,
-                test.at,
+                each.name or f"test {number}",
+                each.source.line,
+                each.steps or [each],
+                each.caller,
+                each.at,
             )
-            for n, test in enumerate(form.tests, 1)
+            for number, each in enumerate(form.tests, 1)
         ]
         if form.matrix:
             self.cases += _cells(form.matrix, list(form.callers), table)
         if not self.cases:
-            raise Mistakes([Mistake(self.file, 1, "The file has no tests.")])
+            raise Mistakes([mistake_at(table, [], "The file has no tests.")])
+        self._doubts = {name: _misspelt(each.roles, policy) for name, each in form.callers.items()}
 
     def run(self) -> list[Result]:
         return [self.run_case(case) for case in self.cases]
@@ -109,17 +113,14 @@ class Suite:
         notes: list[str] = []
         for number, step in enumerate(case.steps, 1):
             name = step.caller or case.caller
+            notes += self._doubts[name] if name else []
             for time in range(1, step.times + 1):
                 try:
                     failure = _judge(step, self._take(step, name), notes)
                 except AirlockError as error:
                     failure = visible(str(error))
                 if failure:
-                    where = [f"step {number}"] * (len(case.steps) > 1)
-                    where += [f"time {time} of {step.times}"] * (step.times > 1)
-                    what = f"{step.call} {to_json(step.args or {})[:500]}" * bool(step.call)
-                    where += [what + f" as {name}" * bool(name)] * bool(what)
-                    failure = f"{visible(', '.join(where))}\n{failure}"
+                    failure = f"{_heading(case, number, time)}\n{failure}"
                     return Result(self.file, step.source.line, case.name, failure, notes)
         return Result(self.file, case.line, case.name, None, list(dict.fromkeys(notes)))
 
@@ -149,34 +150,47 @@ class Suite:
 
 def _read(file: str) -> tuple[Table, SuiteForm]:
     reading = Reading()
-    try:
-        table = read_document(file, reading.mistakes)
-    except OSError as error:
-        raise PolicyError(f"{file} cannot be read: {error.strerror}.") from None
-    if table is not None:
-        names = {"caller": entry(table, "callers"), "call": entry(entry(table, "matrix"), "calls")}
-        reading.declared = {
-            k: found if isinstance(found, dict) else () for k, found in names.items()
-        }
+    if (table := read_document(file, reading.mistakes)) is not None:
+        calls = by_name(entry(entry(table, "matrix"), "calls"))
+        for kind, names in (("caller", entry(table, "callers")), ("call", calls)):
+            reading.declared[kind] = names if isinstance(names, dict) else ()
         if (form := SuiteForm.of_table(table, reading)) and not reading.mistakes:
             return table, form
     raise Mistakes(reading.mistakes)
 
 
 def _cells(matrix: MatrixForm, callers: list[str], table: Table) -> Iterator[Case]:
-    file = table.source.file
     if not callers:
-        raise Mistakes([Mistake(file, matrix.source.line, "A matrix needs callers.")])
-    for caller in callers:
-        for name, args in matrix.calls.items():
-            listed = [e for e in ("allow", "ask") if name in getattr(matrix, e).get(caller, ())]
-            line = line_of(table, ["matrix", *([listed[0], caller] if listed else ["calls", name])])
-            source = matrix.source._replace(line=line)
-            if len(listed) > 1:
-                raise Mistakes([Mistake(file, line, f"{name} is under both allow and ask.")])
-            expect = listed[0] if listed else "deny"
-            step = StepForm.model_construct(call=name, args=args, expect=expect, source=source)
-            yield Case(f"matrix: {caller} calls {name}", line, [step], caller)
+        raise Mistakes([mistake_at(table, ["matrix"], "A matrix needs callers.")])
+    for caller, (name, args) in product(callers, matrix.calls.items()):
+        listed = [e for e in ("allow", "ask") if name in getattr(matrix, e).get(caller, ())]
+        path = ["matrix", listed[0], caller] if listed else ["matrix", "calls", name]
+        if len(listed) > 1:
+            raise Mistakes([mistake_at(table, path, f"{name} is under both allow and ask.")])
+        source, expect = (
+            Source(table.source.file, line_of(table, path)),
+            listed[0] if listed else "deny",
+        )
+        step = StepForm.model_construct(call=name, args=args, expect=expect, source=source)
+        yield Case(f"matrix: {caller} calls {name}", source.line, [step], caller)
+
+
+def _misspelt(roles: Iterable[str], policy: SecurityPolicy) -> list[str]:
+    """A caller whose role is misspelt is denied everything, and so passes each `deny`."""
+    known = dict(policy.roles)
+    advice = {role: did_you_mean(role, known) for role in roles if role not in known}
+    return [f"The policy has no role {role!r}.{more}" for role, more in advice.items() if more]
+
+
+def _heading(case: Case, number: int, time: int) -> str:
+    step = case.steps[number - 1]
+    parts = [f"step {number}"] if len(case.steps) > 1 else []
+    if step.times > 1:
+        parts.append(f"time {time} of {step.times}")
+    if step.call:
+        call, caller = f"{step.call} {to_json(step.args or {})[:500]}", step.caller or case.caller
+        parts.append(f"{call} as {caller}" if caller else call)
+    return visible(", ".join(parts))
 
 
 def _judge(step: StepForm, outcome: Outcome | None, notes: list[str]) -> str | None:
@@ -194,7 +208,5 @@ def _judge(step: StepForm, outcome: Outcome | None, notes: list[str]) -> str | N
         if (written := to_json(text)[1:-1]) not in to_json([step.returns, step.raises]):
             return visible(f"hides names {text!r}, which the stand-in does not return.")
         if written in shown:
-            return (
-                visible(f"expected: {text!r} to be masked") + f"\ngot:      {visible(shown[:500])}"
-            )
+            return f"expected: {visible(repr(text))} to be masked\ngot:      {visible(shown[:500])}"
     return None

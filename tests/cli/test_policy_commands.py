@@ -1,5 +1,7 @@
 import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import jsonschema_rs
@@ -158,6 +160,36 @@ def test_init_overwrites_only_when_told():
     airlock("init", "shop_tools:guard", "--force")
     assert "Did you mean 'guard'" in airlock("init", "shop_tools:gaurd", "--force", status=2)
     airlock("init", status=2)
+
+
+def test_init_from_a_url(monkeypatch):
+    class Server(BaseHTTPRequestHandler):
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            keys.add(self.headers["X-Key"])
+            result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+            result["tools"] = [{"name": "get_order", "inputSchema": {"type": "object"}}]
+            self.send_response(200 if "id" in message else 202)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            if "id" in message:
+                reply = {"jsonrpc": "2.0", "id": message["id"], "result": result}
+                self.wfile.write(json.dumps(reply).encode())
+
+        def log_message(self, *_): ...
+
+    keys = set()
+    monkeypatch.setenv("SHOP_KEY", "sesame")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Server) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            url = f"http://127.0.0.1:{server.server_port}/mcp"
+            report = airlock("init", "--url", url, "--header", "X-Key=SHOP_KEY", "--json")
+        finally:
+            server.shutdown()
+    assert report["tools"]["get_order"]["effect"] == "read" and keys == {"sesame"}
+    assert not any("sesame" in Path(file).read_text() for file in report["files"])
+    assert airlock("test", "--min-coverage", "100", "--json")["passed"] == 2
 
 
 def test_init_from_a_server_keeps_its_words_as_text():

@@ -1,3 +1,4 @@
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
@@ -7,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import pytest
+from cel_expr_python import cel
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, SecretStr
@@ -74,6 +76,9 @@ def holds(text, **args):
         ("caller.metadata.plan.seats == 3", 0),
         ("tool.name == 'pay' && tool.risk == 'high' && tool.effect == 'write'", 0),
         ("'network_http' in tool.capabilities && tool.cost == 1 && !tool.private", 0),
+        ("tool.risk in ['low', 'high'] && tool.effect != 'wr' + 'ong' && caller.roles != []", 0),
+        ("args.x == \"tool.risk == 'odd'\"", "tool.risk == 'odd'"),
+        ("args.x.matches(r'\\bb\\b') // a word\n&& args.x.matches('\\\\bb')", "a b"),
         ("now.getHours('Europe/Paris') == 11", 0),
     ],
     ids=lambda value: str(value)[:30] if isinstance(value, str) else "",
@@ -154,6 +159,19 @@ def test_threads_share_a_condition():
     with ThreadPoolExecutor(8) as pool:
         found = pool.map(lambda n: holds("args.x * 0.5 >= 1000", x=n), range(4000))
     assert list(found) == [n >= 2000 for n in range(4000)]
+
+
+def test_conditions_hold_on_to_no_arguments():
+    arenas = cel._InternalArena._get_instance_count
+    holds("args.x > 1", x=1)
+    before = arenas()
+    tracemalloc.start()
+    for number in range(200):
+        assert holds("args.x > 100", x=number) is (number > 100)
+        assert holds("args.x.a == ''", x={"a": "a" * 10_000, "b": ["\0", "b" * 10_000]}) is None
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 200_000 and arenas() <= before + 1
 
 
 def test_a_condition_on_the_caller_alone_hides_the_tool(load):

@@ -124,6 +124,7 @@ def test_every_mistake_is_reported_at_once(load):
         ("- a", "must be a mapping"),
         ("default: deny\n---\ndefault: allow", "second document"),
         ("name:\xa0a\ndefault: deny", "no-break space"),
+        ("name: >-\r \r   a", "not valid YAML"),
         ("version: 2", "version 2"),
         ("rules:\n\t- deny: x", "tab"),
         ("rules:\n  - deny: *\n", "unquoted *"),
@@ -142,6 +143,35 @@ def test_every_mistake_is_reported_at_once(load):
         ("rules:\n  - deny: drop, delete\n", "Write several as a list"),
         ("rules: [{deny: \u201cdrop\u201d}]", "curly quote"),
         ("rules: [{deny: drop\u200b}]", "invisible"),
+        ("rules: [{deny: [drop delete]}]", "not one tool name"),
+        ("rules:\n  - deny:\n      -drop\n", "not one tool name"),
+        ("rules:\n  - ask:\n      - drop\n       - delete\n", "not one tool name"),
+        ("rules:\n  - deny: drop# for now\n", "not one tool name"),
+        ("rules: [{deny: '.*'}]", "not one tool name"),
+        ("rules: [{deny: 'drop_.*'}]", "not one tool name"),
+        ("rules: [{deny: 'Bash(rm:*)'}]", "not one tool name"),
+        ("rules: [{deny: '[drop'}]", "not one tool name"),
+        ("limits: [{tools: a b, rate: 1/hour}]", "not one tool name"),
+        ("roles: intern, guest", "Write several as a list"),
+        ("roles: ['*']", "No role can be called *"),
+        ("roles: [intern\u200b]", "invisible"),
+        ("tools:\n  x:\n    urls: a, b", "Write several as a list"),
+        ("# note\u2028default: allow", "U+2028"),
+        ("# note\x85default: allow", "U+0085"),
+        ("rules: [{allow: x, hours: 9:00-5:00}]", "24-hour times"),
+        (f"rules: [{{allow: x, hours: Mon{' ' * 300}25:00-26:00}}]", "not a time of day"),
+        ("rules:\n- allow: x\n  when: args.a > 0 // positive\n    && args.a < 9", "hides part"),
+        ("rules:\n- deny: x\n  when: args.a.matches('\\bDROP\\b')", "backspace"),
+        ("rules:\n- deny: x\n  when: args.a.matches('\\d')", "Put an r before"),
+        ("rules: [{deny: x, when: tool.effect == 'wirte'}]", "Did you mean 'write'?"),
+        ("rules: [{deny: x, when: tool.risk == 'High'}]", "lower case"),
+        ("rules: [{deny: x, when: tool.risk >= 'medium'}]", "by the alphabet"),
+        ("rules:\n- deny: x\n  when: tool.risk in ['low', 'hihg']", "Did you mean 'high'?"),
+        ("rules:\n- deny: x\n  when: ('network' in tool.capabilities)", "'network_http'?"),
+        ("rules: [{deny: x, when: caller.roles == 'intern'}]", "'intern' in caller.roles"),
+        ("limits: [{budget: '1e999999999'}]", "digits"),
+        ("directories: [{path: \u201c/srv/private\u201d}]", "curly quote"),
+        ("directories: [{path: $HOME/private}]", "not expanded"),
         ("rules: [{deny: x, allow: y}]", "exactly one"),
         ("rules: [{deny: x, Deny: y}]", "Duplicate key"),
         ("roles: [a]\nrules: [{allow: x, approvers: a}]", "only with ask"),
@@ -179,6 +209,15 @@ def test_every_mistake_is_reported_at_once(load):
 )
 def test_a_mistake_is_named(load, text, part):
     assert any(part in message for _, message in mistakes(load, text))
+
+
+@pytest.mark.parametrize(
+    "rules", ["{allow: '*'}, {ask: 'my[ ]tool'}", "{allow: my tool}, {ask: my tool}"]
+)
+def test_a_tool_with_an_odd_name_can_be_named(load, rules):
+    guard = Airlock(policy=load(f"rules: [{rules}, {{deny: 'github.*'}}]"))
+    guard.tool(name="my tool")(lambda: None)
+    assert guard.check("my tool", {}).effect == "ask"
 
 
 def test_text_that_looks_like_something_else_stays_text(load):

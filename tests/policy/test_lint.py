@@ -27,6 +27,7 @@ tools:
         ("default: allow\nrules: [{allow: x, roles: high}]", "keeps nobody out"),
         ("rules: [{allow: x}]\nlimits: [{tools: y, rate: 1/hour}]", "no rule allows it"),
         ("default: allow\nlimits: [{rate: 5/day}, {tools: x, rate: 9/hour}]", "never be reached"),
+        ("rules:\n- deny: x\n  when: ('hihg' in caller.roles)", "Did you mean 'high'?"),
         ("default: allow\nhosts: example.com", "governs nothing"),
         (TRIFECTA, "private data (crm), read untrusted content (web) and send data out (mail)"),
     ],

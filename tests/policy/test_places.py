@@ -26,6 +26,7 @@ def guard(load, root):
         directories:
           - {{path: '{root}/shared/', read: viewer, write: editor, list: '*'}}
           - {{path: shared/locked, read: editor}}
+          - {{path: shared/caf\u00e9}}
           - {{path: home/notices, read: '*'}}
           - {{path: '{root}/home/{{user_id}}', read: '*', write: '*'}}
         """)
@@ -45,6 +46,7 @@ def guard(load, root):
         ("ada", "editor", "read", "shared2/a", False),
         ("ada", "viewer", "read", "shared/locked/a", False),
         ("ada", "viewer", "read", "shared/LOCKED/a", False),
+        ("ada", "viewer", "read", "shared/cafe\u0301/a", False),
         ("ada", "editor", "read", "shared/locked/a", True),
         ("ada", "editor", "write", "shared/locked/a", False),
         ("ada", "editor", "write", "shared", False),

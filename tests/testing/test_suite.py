@@ -133,6 +133,16 @@ def test_mistakes(suite, text, part):
         suite(text)
 
 
+def test_a_pass_that_rests_on_a_misspelt_role_is_doubted(suite):
+    (result,) = suite("tests: [{as: manager, call: x, expect: deny}]", "roles: [managers]").run()
+    assert result.notes == ["The policy has no role 'manager'. Did you mean 'managers'?"]
+
+
+def test_a_matrix_may_list_calls_that_take_no_arguments(suite):
+    loaded = suite("matrix: {calls: [get, slow], allow: {agent: [get, slow]}, ask: }")
+    assert (len(loaded.cases), failures(loaded)) == (4, [])
+
+
 def test_coverage_lists_the_rest_by_line(suite):
     loaded = suite("tests: [{as: agent, call: refund, args: {amount: 1}, expect: allow}]")
     loaded.run()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,7 +13,7 @@ from airlock.core.errors import SetupError
 from airlock.core.plain import visible
 
 if TYPE_CHECKING:
-    from airlock.policy.document import Mistake
+    from airlock.core.tool import Tool
     from airlock.policy.model import SecurityPolicy
 
 
@@ -44,15 +45,16 @@ def command(paths: tuple[str, ...], tools: str | None, strict: bool, as_json: bo
 def _report(path: str, tools: str | None) -> dict[str, Any]:
     from airlock.policy.document import Mistakes
     from airlock.policy.files import load_policy
+    from airlock.policy.lint import warnings_about
 
     try:
         policy = load_policy(path)
+        warnings = warnings_about(policy, _real_tools(policy, tools) if tools else None)
     except Mistakes as error:
         return {"policy": path, "errors": policies.located(error.mistakes), "warnings": []}
-    errors, warnings = _examine(policy, tools)
     return {
         "policy": path,
-        "errors": policies.located(errors),
+        "errors": [],
         "warnings": policies.located(warnings),
         "mode": "shadow" if policy.shadow else "enforce",
         "rules": len(policy.rules),
@@ -60,24 +62,22 @@ def _report(path: str, tools: str | None) -> dict[str, Any]:
     }
 
 
-def _examine(policy: SecurityPolicy, tools: str | None) -> tuple[list[Mistake], list[Mistake]]:
-    """The errors that decorating the real tools would raise, and the warnings."""
-    from airlock.policy.document import Mistake, line_of, read_document
-    from airlock.policy.lint import warnings_about
-
-    if tools is None:
-        return [], warnings_about(policy)
+def _real_tools(policy: SecurityPolicy, source: str) -> Mapping[str, Tool] | None:
+    """Raises the errors that decorating them would."""
+    from airlock.policy.document import Mistake, Mistakes, line_of, read_document
     from airlock.testing import PolicyTester
     from airlock.testing.stand_ins import StandIns
 
-    stand_ins, file, errors = StandIns.load(tools), str(policy.file), []
+    stand_ins, file, errors = StandIns.load(source), str(policy.file), []
     tester, table = PolicyTester(policy, stand_ins), read_document(file, [])
     for name in stand_ins.tools or ():
         try:
             tester.route(name)
         except SetupError as error:
             errors.append(Mistake(file, line_of(table, ["tools", name]), str(error)))
-    return errors, warnings_about(policy, stand_ins.tools)
+    if errors:
+        raise Mistakes(errors)
+    return stand_ins.tools
 
 
 def _show(report: dict[str, Any]) -> None:
@@ -87,6 +87,7 @@ def _show(report: dict[str, Any]) -> None:
         verdict = click.style(policies.count(len(report["errors"]), "error"), fg="red")
     else:
         parts = [policies.count(report[f"{noun}s"], noun) for noun in ("rule", "limit")]
-        parts += ["shadow mode: they refuse nothing"] * (report["mode"] == "shadow")
+        if report["mode"] == "shadow":
+            parts.append("shadow mode: they refuse nothing")
         verdict = f"{click.style('OK', fg='green')} ({', '.join(parts)})"
     click.echo(f"{visible(report['policy'])}: {verdict}")

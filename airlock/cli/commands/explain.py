@@ -75,14 +75,18 @@ def command(policy: str, tool: str, args: str, as_json: bool, **given: Any) -> N
     if as_json:
         decision = {key: getattr(outcome, key) for key in ("effect", "code", "rule", "reason")}
         click.echo(json.dumps(decision | {"rules": rules, "notes": notes}))
-        return
+    else:
+        _show(outcome, rules, notes)
+
+
+def _show(outcome: Outcome, rules: list[dict[str, Any]], notes: list[str]) -> None:
     click.secho(visible(str(outcome)), fg=policies.COLOURS[outcome.effect], bold=True)
     click.echo(visible(outcome.reason) + "\n")
     width = max((len(rule["id"]) for rule in rules), default=0)
     for rule in rules:
         line = f"{rule['id']:{width}}  {rule['effect']:5}  {rule['file']}:{rule['line']}"
         colour = policies.COLOURS[rule["effect"]] if rule["matched"] else None
-        click.secho(visible(f"{' *'[rule['matched']]} {line}  {rule['why']}"), fg=colour)
+        click.secho(visible(f"{'*' if colour else ' '} {line}  {rule['why']}"), fg=colour)
     for note in notes:
         click.echo(f"note: {visible(note)}")
 
@@ -110,7 +114,7 @@ def _notes(policy: SecurityPolicy, outcome: Outcome, has_history: bool) -> list[
     if policy.flow is None and has_history:
         notes.append("The policy has no flow section, so earlier results change nothing.")
     elif policy.flow and outcome.effect != "deny" and "flow" not in outcome.deciding:
-        advice = " Give the session a past with --said and --after." * (not has_history)
+        advice = "" if has_history else " Give the session a past with --said and --after."
         notes.append(f"Flow control has nothing against this call.{advice}")
     if outcome.code == "identity_required":
         notes.append("Name the caller with --user or --agent.")

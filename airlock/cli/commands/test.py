@@ -90,6 +90,7 @@ def _show(report: dict[str, Any], verbose: bool) -> None:
     for each in report["coverage"]:
         click.echo(f"{visible(each['policy'])}: {each['percent']:g}% coverage")
         policies.show_located("not covered", each["missing"])
-    parts = [f"{report['passed']:,} passed", f"{report['failed']:,} failed"]
-    parts += [policies.count(len(report["errors"]), "error")] * bool(report["errors"])
-    click.secho(", ".join(parts), fg="red" if report["failed"] or report["errors"] else "green")
+    summary = f"{report['passed']:,} passed, {report['failed']:,} failed"
+    if report["errors"]:
+        summary += ", " + policies.count(len(report["errors"]), "error")
+    click.secho(summary, fg="red" if report["failed"] or report["errors"] else "green")
