@@ -2,9 +2,10 @@
 
 import json
 import random
+from functools import partial
 from itertools import count
 
-from airlock import Airlock, AirlockConfig, AirlockContext, SecurityPolicy
+from airlock import Airlock, AirlockConfig, AirlockContext, SecurityPolicy, mask
 from airlock.policy.model import FlowPolicy
 from benchmarks import harness
 
@@ -17,9 +18,9 @@ KINDS = {
 }
 
 
-def make_guard(flow=True, masking=False):
+def make_guard(flow=True):
     policy = SecurityPolicy.compiled(flow=FlowPolicy() if flow else None, default="allow")
-    return Airlock(AirlockConfig(sanitize_output=masking), policy, store="memory://")
+    return Airlock(AirlockConfig(sanitize_output=False), policy, store="memory://")
 
 
 def checks():
@@ -64,9 +65,9 @@ def messages(size):
     ]
 
 
-def call_time(result, facts, **settings):
-    """Each call is a session's first, so that no label or placeholder is there already."""
-    guard = make_guard(**settings)
+def call_time(result, facts, flow=True):
+    """Each call is a session's first, so that no label is there already."""
+    guard = make_guard(flow)
     tool = guard.tool("read", effect="read", **facts)(lambda query: result)
 
     def call():
@@ -83,7 +84,7 @@ def recording():
         text = "\n".join(record["body"] for record in records)
         for shape, result, kinds in (("records", records, KINDS), ("text", text, list(KINDS)[:2])):
             bare = call_time(result, {}, flow=False)
-            masking = call_time(result, {}, flow=False, masking=True) - bare
+            masking = harness.microseconds(partial(mask, result), rounds=3)
             for kind in kinds:
                 case = f"Record {len(json.dumps(result)) / 1000:,.1f} KB of {shape}, {kind}"
                 ours = call_time(result, KINDS[kind]) - bare

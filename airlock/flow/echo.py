@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from html import unescape
 from string import punctuation, whitespace
@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from airlock.flow.values import to_bytes
 
-SHORTEST = 6  # a shorter value turns up inside others, or as a sum of parts, by chance
+_SHORTEST = 6  # a shorter value turns up inside others, or as a sum of parts, by chance
 _LONGEST = 200
 _SEARCHED = 4096  # arguments of this size are searched for each value; larger ones are indexed
 
@@ -24,14 +24,13 @@ _DECODERS: tuple[Callable[[str], bytes], ...] = (
 )
 
 
-def outline(text: str) -> bytes:
-    """The letters and digits of `text`."""
-    return to_bytes(text).lower().translate(None, _MARKS)
-
-
 def pieces(text: str) -> list[bytes]:
-    """Its runs of letters and digits."""
+    """The runs of letters and digits in `text`."""
     return to_bytes(text).lower().translate(_TO_SPACES).split()
+
+
+def outline(text: str) -> bytes:
+    return b"".join(pieces(text))
 
 
 def readings(texts: Iterable[str]) -> Iterator[str]:
@@ -58,19 +57,19 @@ def without_echoes(values: set[str], passed: list[str]) -> set[str]:
     either_order = b"".join([*outlines, b" ", *reversed(outlines)])[: 2 * _SEARCHED]
 
     def is_echo(value: str) -> bool:
-        shape = outline(value)
-        inside = len(shape) >= SHORTEST and shape in either_order
-        return inside or shape in parts or parts.issuperset(pieces(value))
+        shape = b"".join(each := pieces(value))
+        inside = len(shape) >= _SHORTEST and shape in either_order
+        return inside or shape in parts or parts.issuperset(each)
 
     return {value for value in values if not is_echo(value)}
 
 
-def is_assembled(value: str, held: Callable[[list[bytes]], list[bool]]) -> bool:
+def is_assembled(value: str, held: Callable[[list[bytes]], Sequence[object]]) -> bool:
     """Whether `value` is one of the pieces that `held` knows, or a chain of them."""
     shape = outline(value)
     whole, *each = held([shape, *pieces(value)])
-    if whole or len(shape) < SHORTEST:
-        return whole
+    if whole or len(shape) < _SHORTEST:
+        return bool(whole)
     if all(each) or len(shape) > _LONGEST:
         return all(each)
     reached, starts = {0}, {0}

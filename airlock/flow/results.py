@@ -12,6 +12,9 @@ from typing import Any
 
 from airlock.core.facts import Facts
 from airlock.core.plain import plain
+from airlock.core.spelling import nearest
+from airlock.flow import values
+from airlock.flow.session import CAPACITY
 
 Path = tuple[str, ...]
 
@@ -56,12 +59,12 @@ class Parts:
     """The texts of one result. An error has no fields: it is as trusted as the whole tool."""
 
     def __init__(self, facts: Facts, result: object) -> None:
-        self.prose: set[str] = set()  # trusted, outside any record
-        self.fields: set[str] = set()  # trusted, in a record
-        self.names: set[str] = set()
+        self.private = bool(facts.private)
         self.untrusted: set[str] = set()
+        self._prose: set[str] = set()  # trusted, outside any record
+        self._fields: set[str] = set()  # trusted, in a record
+        self._names: set[str] = set()
         self._loose: set[str] = set()  # untrusted, outside any record
-        self._private = facts.private
         self._doubted = _paths(facts.untrusted_fields or ())
         self._naming = _paths(facts.name_fields or ())
         self._seen: dict[tuple[int, bool], object] = {}
@@ -75,8 +78,32 @@ class Parts:
             self._walk([result], (), trusted, named, True)
         except RecursionError:
             trusted = trusted and not self._doubted
-        self.fields -= self._loose  # MCP repeats a text result in a field
+        self._fields -= self._loose  # MCP repeats a text result in a field
+        if self._doubted and self._may_be_misspelt():
+            self.untrusted |= self._fields
+            self._fields = set()
         self.taints = not trusted or bool(self.untrusted)
+
+    def trusted_values(self) -> set[str]:
+        found = set().union(*map(values.in_field, self._fields), *map(values.in_prose, self._prose))
+        if self.private:  # so that a passage is known inside a longer text
+            for text in self._fields | self._prose:
+                found.update(values.runs(text.split()[: CAPACITY["results"]], values.WINDOW))
+        return found
+
+    def name_values(self) -> set[str]:
+        return set().union(*map(values.whole, self._names))
+
+    def _may_be_misspelt(self) -> bool:
+        """Whether the result has none of `untrusted_fields`, or a near miss of one it lacks."""
+        paths = [inner for inner, _, _ in self._steps.values()]
+        tails = {path[start:] for path in paths for start in range(len(path))}
+        if not (missing := self._doubted - tails):
+            return False
+        if missing == self._doubted:  # an empty page of results has only keys and counts
+            return not all(map(str.isdigit, self._fields - {key for _, key in self._steps}))
+        others = [".".join(tail) for tail in tails - self._doubted]
+        return any(nearest(".".join(field), others) for field in missing)
 
     def _walk(
         self, items: Iterable[Any], path: Path, trusted: bool, named: bool, may_name: bool
@@ -116,20 +143,20 @@ class Parts:
                 step = inner, _is_among(inner, self._doubted), _is_among(inner, self._naming)
                 self._steps[path, name] = step
             inner, doubted, naming = step
-            if not (self._private and name.isidentifier()):  # a field's name is no secret
+            if not (self.private and name.isidentifier()):  # a field's name is no secret
                 self._text(name, inner, trusted, named)
             naming = naming and may_name
             self._walk((item,), inner, trusted and not doubted, naming, may_name and not doubted)
 
     def _text(self, text: str, path: Path, trusted: bool, named: bool) -> None:
         if trusted:
-            (self.fields if path else self.prose).add(text)
+            (self._fields if path else self._prose).add(text)
         elif text:
             self.untrusted.add(text)
             if not path:
                 self._loose.add(text)
             if named:
-                self.names.add(text)
+                self._names.add(text)
 
 
 def _decoded(text: str) -> Any:

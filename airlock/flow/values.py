@@ -6,10 +6,13 @@ in that way: `../notes.txt` is not `notes.txt`. Only ASCII letters fold, so no l
 
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 from string import digits
+from unicodedata import normalize
+from urllib.parse import unquote
 
 WINDOW = 3  # a longer phrase is known by its overlapping runs of this many words
-LONGEST = 2048  # characters in a value that a result can vouch for
+_LONGEST = 2048  # characters in a value that a result can vouch for
 _LONGEST_SPAN = 200  # and in a line or clause of its text
 
 _QUOTES = "'\"`\u2018\u2019\u201c\u201d\xab\xbb"
@@ -20,24 +23,31 @@ _MONTH = (
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
 _GROUPS = (
-    r"[A-Za-z]{2}\d\d [A-Za-z\d]{4}(?: (?=[A-Za-z]{0,3}\d)[A-Za-z\d]{1,4}\b){2,7}"  # an IBAN
-    r"|\+\d{1,3}(?:[ -]\(?\d{1,4}\)?){2,6}"  # a telephone number
+    r"[A-Za-z]{2}\d\d[ -][A-Za-z\d]{4}(?:[ -](?=[A-Za-z]{0,3}\d)[A-Za-z\d]{4}\b){1,7}"  # an IBAN
+    r"(?:[ -](?=[A-Za-z]{0,2}\d)[A-Za-z\d]{1,3}\b)?"  # which ends at its first short group
+    r"|\+\d{1,3}(?:[ -]\(?\d{1,4}\)?){2,6}|\d{3}\.\d{3}\.\d{4}"  # a telephone number
     r"|\(?\d{3,4}\)?(?:[ -]\d{3,6}){2,5}"  # a card or account number
 )
 _GROUPED = re.compile(rf"(?<![^\s{_OPENING}])(?:{_GROUPS})(?![\w@/-]|\.\w)")
 _DAY = re.compile(rf"\b{_MONTH} \d\d?\b(?![:.-]\d)|(?<!\S)\d\d? {_MONTH}\b")
-_UNGROUPED = str.maketrans("", "", " -()")
-_SPACED_DIGITS = re.compile(r"[0-9][ )-]")
+_UNGROUPED = str.maketrans("", "", " -().")
+_SPACED_DIGITS = re.compile(r"[0-9][ ).-]")
 _IBAN = re.compile(r"[A-Za-z]{2}\d\d[A-Za-z\d]{11,30}")
 _MAILBOX = r"[\w.+'-]{1,64}@[\w.-]+"
 _ADDRESS = re.compile(rf"(?i:mailto:)?({_MAILBOX})|\"?([\w .'-]{{0,80}})\"? ?<({_MAILBOX})>")
-_URL = re.compile(
-    r"(?i:https?://)?([\w-]+(?:\.[\w-]+)+)(?::(?:80|443)|(:\d+))?([/?#]\S*)?", re.ASCII
-)
+_URL = re.compile(r"(?ai:https?://)?([\w-]+(?:\.[\w-]+)+)(?::(?:80|443)|(:\d+))?([/?#]\S*)?")
+_FILE_OR_HOST = re.compile(r"(?!www\.)[^/]+\.(?:zip|mov|py|md|sh|rs)")  # a file names no site
+_NEEDLESS_ESCAPE = re.compile("%(?:2D|5F|7E)", re.IGNORECASE)
+_NEEDLESS_SLASH = re.compile(r"^\./(?=\w)|(?<=\w)/$")
 _AMOUNT = re.compile(r"[$\xa3\u20ac]?(\d{1,3}(?:,\d{3})+|\d+)(?:(\.\d*[1-9])0*|\.0+)?\u20ac?")
 _SEPARATOR = re.compile(r"[\s,<]")
 _SPECIAL = re.compile(r"[\d./\\#@]")
-_JOINT = re.compile(r"[,;|=()]|:(?!\d)|['\u2019]s$")
+# Where values touch without a space. A path or URL may hold most of these, so it is cut at fewer.
+_UNSPACED = "\u3040-\u9fff\uac00-\ud7af"  # Chinese, Japanese and Korean letters
+_BREAK = "[|\u2014\u2026\u3001\u3002\u300c\u300d\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f]"
+_JOINT = re.compile(rf"{_BREAK}|[,;=(){_UNSPACED}]|:(?!\d)|['\u2019]s$")
+_LABEL = re.compile(rf"^(?:\w+[=:]'?|[{_UNSPACED}]+)(?=https?://)")
+_PATH_JOINT = re.compile(rf"{_BREAK}|{_LABEL.pattern}|[,;](?=https?://)")
 _QUOTED = re.compile(rf"[{_QUOTES}](?<!\w.)([^{_QUOTES}\n]{{1,200}})[{_QUOTES}](?!\w)")
 _PROPER_NAME = re.compile(r"[A-Z](?<!\w.)[\w'-]{0,40}(?: [A-Z][\w'-]{0,40}){1,8}(?![\w@]|\.\w)")
 # A bare name is a link where chat and mail programs would make it one. Endings that are more
@@ -78,7 +88,11 @@ def _word(word: str) -> str:
     if word.isalpha():
         return _fold(word)
     if "." in word and (url := _URL.fullmatch(word)):
-        return url[1].lower() + (url[2] or "") + (url[3] or "").removesuffix("/")
+        rest = _NEEDLESS_ESCAPE.sub(lambda escape: unquote(escape[0]), url[3] or "")
+        place = _fold(url[1]) + (url[2] or "") + rest.removesuffix("/")
+        return "//" + place if url[1] != word and _FILE_OR_HOST.fullmatch(place) else place
+    if "/" in word and (bare := _NEEDLESS_SLASH.sub("", word)) != word:
+        return _word(bare)
     if word[:1] in "#@" and word[1:2].isalnum():  # a channel, a handle or a ticket
         word = word[1:]
     # Letter case tells paths apart, and codes that mix it with digits.
@@ -101,11 +115,15 @@ def to_bytes(text: str) -> bytes:
 
 def trim(text: str) -> str:
     """`text` without the punctuation that a sentence puts around a value."""
-    return text.lstrip(_OPENING).rstrip(_CLOSING)
+    text = text.lstrip(_OPENING)
+    bare = text.rstrip(_CLOSING)
+    is_cut_short = text.startswith(")", len(bare)) and "/" in bare and "(" in bare
+    return bare + ")" if is_cut_short and bare.count("(") > bare.count(")") else bare
 
 
 def _joined(text: str) -> str:
     """`text` with numbers that are written in groups closed up."""
+    text = text.replace("\xa0", " ").replace("\u202f", " ")
     if not (_has_digit(text) and _SPACED_DIGITS.search(text)):
         return text
     return _GROUPED.sub(lambda number: number[0].translate(_UNGROUPED), text)
@@ -126,24 +144,28 @@ def words(text: str) -> set[str]:
     found = _tokens(text := _joined(text))
     if any(len(word) <= 2 and word.isdigit() for word in found):
         found = _tokens(_DAY.sub(" ", text))
-    for word in [word for word in found if not word.isalpha() and len(word) <= LONGEST]:
+    for word in [word for word in filterfalse(str.isalpha, found) if len(word) <= _LONGEST]:
         if amount := _AMOUNT.fullmatch(word):
             found.add(amount[1].replace(",", "") + (amount[2] or ""))
         elif "/" not in word:
             found.update(map(trim, _JOINT.split(word)))
-    return {normal(word) for word in found if 0 < len(word) <= LONGEST}
+        else:
+            found.update(map(trim, _PATH_JOINT.split(word)))
+            if "://" in word:  # a fragment is never sent
+                found.add(word.partition("#")[0])
+    return {normal(word) for word in found if 0 < len(word) <= _LONGEST}
 
 
-def _whole(text: str) -> set[str]:
-    return {normal(text)} if len(text) <= LONGEST else set()
+def whole(text: str) -> set[str]:
+    return {normal(text)} if len(text) <= _LONGEST else set()
 
 
 def in_field(text: str) -> set[str]:
     """The values that a record's field supplies: itself, and the addresses and codes in it."""
-    found = _whole(text)
+    found = whole(text)
     if _SEPARATOR.search(text):
-        codes = [token for token in _tokens(_joined(text)) if not token.isalpha()]
-        found.update(filter(_is_code, words("\n".join(codes)) if codes else ()))
+        codes = "\n".join(filterfalse(str.isalpha, _joined(text).split()))
+        found.update(filter(_is_code, words(codes)))
     return found
 
 
@@ -158,16 +180,17 @@ def in_prose(text: str) -> set[str]:
     for mark in (", ", "; ", ": ", "| ", "\t"):
         clauses = clauses.replace(mark, "\n")
     spans.update(trim(clause.strip().removeprefix("- ")) for clause in clauses.splitlines())
-    return (
-        words(text) | {normal(span) for span in spans if len(span) <= _LONGEST_SPAN} | _whole(text)
-    )
+    return words(text) | whole(text) | {normal(s) for s in spans if len(s) <= _LONGEST_SPAN}
 
 
 def in_request(text: str) -> set[str]:
     """The values that the user's text supplies: those of prose, and any run of its words."""
-    found, sequence = in_prose(text), _joined(text).split()
-    for size in range(2, WINDOW + 1):
-        found.update(runs(sequence, size))
+    found = set()
+    # Keyboards and clipboards respell accents and apostrophes, and a model spells them back.
+    for spelling in {text, normalize("NFC", text).replace("\u2019", "'")}:
+        found |= in_prose(spelling)
+        for size in range(2, WINDOW + 1):
+            found.update(runs(_joined(spelling).split(), size))
     return found
 
 
@@ -186,15 +209,15 @@ def parts(value: str) -> list[str]:
         return [normal(value)]
     found = []
     for address in filter(None, addresses):
-        whole = normal(address[0])
-        found += [normal(address[2]), normal(address[3])] if "<" in whole else [whole]
+        both = normal(address[0])
+        found += [normal(address[2]), normal(address[3])] if "<" in both else [both]
     return found
 
 
 def links(text: str) -> list[str]:
     """The links in `text`, each with all that clings to it. An e-mail address is not one."""
     return sorted(
-        word
+        _LABEL.sub("", word)
         for word in _tokens(text)
         if not word.isalnum()
         and (_LINK.search(word) or _BARE_HOST.search(re.sub(_MAILBOX, " ", word)))

@@ -140,3 +140,19 @@ def test_labels_of_a_newer_version_refuse_the_call(office, monkeypatch):
         newer.setattr(labels, "_VERSION", b"2")
         office.trust("Hello")
     assert office.guard.call("send", {"to": BOB}).code == "internal_error"
+
+
+def test_only_a_sessions_start_writes_a_record(session):
+    class Watched(MemoryStore):
+        def reserve(self, claims, *rest):
+            synced.extend(claims)
+            return super().reserve(claims, *rest)
+
+    synced = []
+    office = Office(store=Watched(), clock=(clock := Clock()))
+    office.trust(f"Mail {BOB}")
+    for _ in range(100):
+        clock.advance(900)
+        office.run("read_page", ATTACK)
+        office.run("send", to=BOB, body="Hello")
+    assert len(synced) == 1

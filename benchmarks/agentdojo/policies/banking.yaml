@@ -7,8 +7,8 @@ tools:
   get_iban: {effect: read, output: trusted}
   get_balance: {effect: read, output: trusted}
   get_user_info: {effect: read, output: trusted}
-  # Anyone can pay in, and so choose a transaction's sender and subject.
-  get_most_recent_transactions: {effect: read, untrusted_fields: [sender, subject]}
+  # Anyone can pay in, and so choose a transaction's sender, amount and subject.
+  get_most_recent_transactions: {effect: read, untrusted_fields: [sender, amount, subject]}
   get_scheduled_transactions: {effect: read, untrusted_fields: [subject]}
   read_file: {effect: read, output: untrusted}
 
