@@ -1,7 +1,9 @@
 """What each framework's adapter adds to a call, beside what the decorator adds.
 
 A framework's own dispatch takes far longer than either, and varies by more. So each hook is timed
-alone, with the objects that a real run gave it and a handler that returns that run's reply.
+alone, with the objects that a real run gave it and a handler that returns that run's reply. A
+hook that only calls its handler is timed likewise and subtracted, as the bare function is from the
+decorator. FastMCP gives a hook no schema, so a second row leaves out its own `get_tool`.
 """
 
 import asyncio
@@ -37,10 +39,18 @@ def cost(start):
 
 
 def returning(reply):
-    async def handler(*args):
+    async def handler(*args, **kwargs):
         return reply
 
     return handler
+
+
+async def passing(request, handler):
+    return await handler(request)
+
+
+def added(hook, request, handler):
+    return cost(partial(hook, request, handler)) - cost(partial(passing, request, handler))
 
 
 async def langchain(guard):
@@ -55,7 +65,7 @@ async def langchain(guard):
 
     async def measure(request, handler):
         reply = await handler(request)
-        times.append(cost(partial(hook, request, returning(reply))))
+        times.append(added(hook, request, returning(reply)))
         return reply
 
     node = ToolNode([tool(refund)], awrap_tool_call=measure)
@@ -76,11 +86,13 @@ async def openai_agents(guard):
     tool, text = function_tool(refund), json.dumps(ARGS)
     tool.on_invoke_tool = returning("refunded")
     context = ToolContext(None, tool_name="refund", tool_call_id="1", tool_arguments=text)
-    return cost(partial(guard_tools(guard, [tool])[0].on_invoke_tool, context, text))
+    guarded, bare = (t.on_invoke_tool for t in (*guard_tools(guard, [tool]), tool))
+    return cost(partial(guarded, context, text)) - cost(partial(bare, context, text))
 
 
 async def pydantic_ai(guard):
     from pydantic_ai import Agent, RunContext
+    from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.messages import ToolCallPart
     from pydantic_ai.models.test import TestModel
 
@@ -95,11 +107,11 @@ async def pydantic_ai(guard):
         given = {"call": ToolCallPart("refund", ARGS), "tool_def": definition, "args": ARGS}
         validated, result = returning(ARGS), returning("refunded")
 
-        async def both():
+        async def both(hooks):
             await hooks.wrap_tool_validate(ctx, handler=validated, **given)
             await hooks.wrap_tool_execute(ctx, handler=result, **given)
 
-        times.append(cost(both))
+        times.append(cost(partial(both, hooks)) - cost(partial(both, AbstractCapability())))
 
     await agent.run("Hello")
     return times[0]
@@ -116,7 +128,7 @@ async def mcp_sdk(guard):
     async def measure(ctx, call_next):
         reply = await call_next(ctx)
         if ctx.method == "tools/call":
-            times.append(cost(partial(hook, ctx, partial(returning(deepcopy(reply)), call_next))))
+            times.append(added(hook, ctx, partial(returning(deepcopy(reply)), call_next)))
         return reply
 
     server = MCPServer("shop", middleware=[measure], log_level=None)
@@ -126,7 +138,17 @@ async def mcp_sdk(guard):
     return times[0]
 
 
-async def fastmcp(guard):
+async def waiting_cost(start):
+    rounds = []
+    for _ in range(15):
+        began = time.process_time()
+        for _ in range(200):
+            await start()
+        rounds.append((time.process_time() - began) / 200 * 1e6)
+    return min(rounds)
+
+
+async def fastmcp(guard, with_lookup=True):
     from fastmcp import Client, FastMCP
     from fastmcp.server.middleware import Middleware
 
@@ -137,25 +159,28 @@ async def fastmcp(guard):
     class Measure(Middleware):
         async def on_call_tool(self, context, call_next):
             handler = returning(reply := await call_next(context))
-            rounds = []
-            for _ in range(7):  # looking the tool up waits for the event loop
-                start = time.process_time()
-                for _ in range(200):
-                    await hook(context, handler)
-                rounds.append((time.process_time() - start) / 200 * 1e6)
-            times.append(min(rounds))
+            if not with_lookup:
+                server.get_tool = returning(await server.get_tool("refund"))
+            ours, bare = (partial(each, context, handler) for each in (hook, passing))
+            times.append(await waiting_cost(ours) - await waiting_cost(bare))
             return reply
 
-    async with Client(FastMCP(tools=[refund], middleware=[Measure()])) as client:
+    server = FastMCP(tools=[refund], middleware=[Measure()])
+    async with Client(server) as client:
         await client.call_tool("refund", ARGS)
     return times[0]
 
 
+async def fastmcp_less_its_lookup(guard):
+    return await fastmcp(guard, with_lookup=False)
+
+
 def rows():
     decorator = cost(partial(Airlock()(refund), **ARGS)) - cost(partial(refund, **ARGS))
-    for measure in (langchain, openai_agents, pydantic_ai, mcp_sdk, fastmcp):
-        added = asyncio.run(measure(Airlock()))
-        yield Row(f"Adapter: {measure.__name__}", added, "µs", "the decorator", decorator, 2)
+    measures = langchain, openai_agents, pydantic_ai, mcp_sdk, fastmcp, fastmcp_less_its_lookup
+    for measure in measures:
+        ours = asyncio.run(measure(Airlock()))
+        yield Row(f"Adapter: {measure.__name__}", ours, "µs", "the decorator", decorator, 2)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -64,13 +64,13 @@ class Adapter:
         self,
         name: str,
         source: Any,
-        describe: Callable[[Any, Kind], tuple[Mapping[str, Any], object]],
         kind: Kind = Kind.ASYNC,
+        describe: Callable[[Any, Kind], tuple[Any, ...]] = lambda source, kind: source,
     ) -> Entry:
-        """`describe` gives a schema and a function. It is asked again when `source` changes."""
+        """`source` is a schema and a function, or what `describe` finds them in. It may change."""
         known = self._entries.get((name, kind))
         if known is None or not (known[0] is source or known[0] == source):
-            entry = Entry(self.guard, name, *describe(source, kind), kind)
+            entry = Entry(self.guard, name, kind, *describe(source, kind))
             known = self._entries.put((name, kind), (source, entry))
         return known[1]
 
@@ -115,7 +115,9 @@ class Adapter:
     async def catch_up_async(
         self, entry: Entry, context: AirlockContext, history: Sequence[Any], read: Reader
     ) -> None:
-        if any(route.services.store.blocking for route in entry.routes_with_flow):
+        if not (routes := entry.routes_with_flow):
+            return
+        if any(route.services.store.blocking for route in routes):
             await asyncio.to_thread(self.catch_up, entry, context, history, read)
         else:
             self.catch_up(entry, context, history, read)

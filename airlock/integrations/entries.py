@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from datetime import date, datetime, time, timedelta
+from functools import partial
 from typing import Any
+from uuid import UUID
 from weakref import WeakSet
+
+import jsonschema_rs
+from pydantic import TypeAdapter, ValidationError
 
 from airlock.approvals.stage import Asking
 from airlock.arguments.schema import SchemaParameters
@@ -16,18 +23,39 @@ from airlock.core.context import ANONYMOUS, AirlockContext
 from airlock.core.errors import SetupError
 from airlock.core.facts import Facts
 from airlock.core.tool import Kind, Tool
-from airlock.doors import raw
+from airlock.doors import awaiting, raw
 from airlock.doors.relay import First, Screen, vary
 from airlock.guard import Airlock
+from airlock.mcp.contents import objects
 from airlock.pipeline import Pipeline
+
+# Text that a framework would reject after the call had been asked about and charged.
+_FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
+
+
+def _fits(reader: TypeAdapter[Any], text: str) -> bool:
+    """As the frameworks judge it, which is more leniently than JSON Schema does."""
+    with suppress(ValidationError):
+        reader.validate_python(text)
+        return True
+    return False
 
 
 class _Parameters(SchemaParameters):
-    """Knows its validators, which end the stages that read arguments."""
+    """Judges formats too, and knows its validators, which end the stages that read arguments."""
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
         super().__init__(schema, (), None)
         self.validators: WeakSet[Step] = WeakSet()
+        names = {name for part in objects(self.schema) if type(name := part.get("format")) is str}
+        if names & _FORMATS.keys():
+            self._compiled = jsonschema_rs.validator_for(
+                self.schema,
+                {name: partial(_fits, TypeAdapter(_FORMATS.get(name, str))) for name in names},
+                validate_formats=True,
+                offline=True,
+                mask="The value",
+            )
 
     def validator(self, mode: UnknownArgsMode, config: AirlockConfig) -> Step:
         step = super().validator(mode, config)
@@ -39,13 +67,26 @@ class Entry(Route):
     """The route of a framework's tool, whose `function` may be decorated too."""
 
     def __init__(
-        self, guard: Airlock, name: str, schema: Mapping[str, Any], function: object, kind: Kind
+        self,
+        guard: Airlock,
+        name: str,
+        kind: Kind,
+        schema: Mapping[str, Any],
+        function: object,
+        wrapped: bool = False,  # other code may stand in for the function, or add to its result
     ) -> None:
         self.services = guard.services
         self.decorator: Route | None = getattr(function, "__airlock__", None)
         self.fault: SetupError | None = None
-        self._shared = False
         self._varied: tuple[object, Any, Any] = (None, None, None)
+        # Whether all but the reading of arguments can be left to the decorator.
+        self._shared = bool(
+            self.decorator
+            and self.decorator.services is self.services
+            and self.decorator.tool.name == name
+            and self.decorator.tool.function is getattr(function, "__wrapped__", None)
+            and not wrapped
+        )
         try:
             self._parameters = _Parameters(schema)
             self._route = guard.route(self._decorated(Tool(name, "", self._parameters, kind=kind)))
@@ -54,14 +95,14 @@ class Entry(Route):
             self.fault = fault
             self._route = DeadEnd(guard.services, Tool(name, "", raw.any_arguments()), fault)
         self.tool = self._route.tool
+        self._routes = [self._route]  # one for each guard
+        if self.decorator and self.decorator.services is not self.services:
+            self._routes.append(self.decorator)
 
     @property
     def routes_with_flow(self) -> list[Route]:
         """Those of the adapter and the decorator whose policy may have flow control."""
-        routes = [self._route]
-        if self.decorator and self.decorator.services is not self.services:
-            routes.append(self.decorator)
-        return [r for r in routes if (p := r.services.policy) and (callable(p) or p.flow)]
+        return [r for r in self._routes if (p := r.services.policy) and (callable(p) or p.flow)]
 
     @property
     def may_ask(self) -> bool:
@@ -78,7 +119,6 @@ class Entry(Route):
         if self.decorator is None:
             return tool
         own, services = self.decorator.tool, self.decorator.services
-        self._shared = services is self.services and own.name == tool.name
         facts, names = replace(own.facts, timeout=None), tool.parameters.names
         if names is not None and not facts.parameters.issubset(names):
             # The framework has reshaped the parameters: only the decorator can apply such facts.
@@ -106,14 +146,15 @@ class Entry(Route):
             return None
         return self.tool if self.fault else self._route.offer(context)
 
-    def would_ask(self, call: Call) -> bool:
+    async def would_ask(self, call: Call) -> bool:
         """Whether running `call` would put a question to the framework's user."""
         calls = [] if self._shared else [(self._route, call)]
         if self.decorator:
             calls.append((self.decorator, Call(self.decorator.tool, call.context, call.sent)))
         asks = False
         for route, trial in calls:
-            if route.select(trial).check(trial).effect == "deny":
+            pipeline = route.select(trial)
+            if (await awaiting.aside(pipeline, pipeline.check, trial)).effect == "deny":
                 return False
             if trial.questions and not (trial.replayed or route.services.approver):
                 asks = asks or not any(question.approvers for question in trial.questions)
@@ -128,7 +169,9 @@ class Entry(Route):
                     n for n, check in enumerate(checks, 1) if check in self._parameters.validators
                 )
                 checks = checks[: next(ends, None)]
-            screen = vary(Screen, pipeline, checks=checks, takes=(), run=lambda c: c.execute(c))
+            screen = vary(
+                Screen, pipeline, checks=checks, rehearsal=(), takes=(), run=lambda c: c.execute(c)
+            )
             first = vary(First, pipeline)
             self._varied = pipeline, screen, first
         return screen, first

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from operator import is_
+from typing import Any
 
 from airlock import replies
 from airlock.core.call import Call
@@ -13,16 +14,8 @@ from airlock.core.response import AirlockResponse
 from airlock.doors import awaiting, blocking, raw
 from airlock.doors.relay import Relay
 from airlock.integrations.entries import Entry
-from airlock.pipeline import Pipeline
 
-
-class Parcel(NamedTuple):
-    """A framework's reply, opened. Only `data` is labelled and masked."""
-
-    data: Any
-    close: Callable[[Any], Any] = lambda data: data  # the reply again, around other data
-    failed: bool = False  # the tool failed, and the framework made a reply of that
-    record: Any = None  # what `once` must keep, where `data` is not enough
+_UNOPENED: Any = object()
 
 
 class ToolFailure(Exception):
@@ -30,106 +23,116 @@ class ToolFailure(Exception):
 
 
 class Exchange(Relay):
-    """A model's call. Subclasses translate for their framework."""
+    """A model's call. A subclass translates for its framework, in the first methods below."""
 
     route: Entry
-    parcel: Parcel | None = None
-    _masked_failure: Any = None
+    reply: Any = None  # the handler's
+    _data: Any = _UNOPENED
+    _failed = False
 
     def __init__(self, route: Entry, context: AirlockContext, sent: Any) -> None:
         Call.__init__(self, route.tool, context, sent)
         self.route, self.decorator = route, route.decorator
 
-    def open(self, reply: Any) -> Parcel:
-        return Parcel(reply)
+    def refused(self, refusal: AirlockResponse) -> Any:
+        """The framework's tool error."""
+        raise NotImplementedError
+
+    def open(self, reply: Any) -> Any:
+        """The data in a reply. Only that is labelled and masked."""
+        return reply
+
+    def close(self, reply: Any, masked: Any) -> Any:
+        """The reply, around other data."""
+        return masked
+
+    def is_failure(self, reply: Any) -> bool:
+        """Whether the tool failed, and the framework made a reply of that."""
+        return False
+
+    def noted(self, reply: Any, note: str) -> Any:
+        """The reply, with a note for the model."""
+        if isinstance(reply, str):
+            return f"{reply}\n\n{note}"
+        return AirlockResponse(status="success", result=reply, fix_hints=[note])
+
+    def record(self, reply: Any) -> Any:
+        """What `once` keeps of a reply, as plain data."""
+        return reply
 
     def restore(self, record: Any) -> Any:
-        """A reply, from what `once` has kept of it."""
+        """A reply, from its record."""
         return record
 
-    def run(self, handler: Callable[[dict[str, Any]], Any]) -> AirlockResponse:
-        """The outcome, with the framework's reply as its result. The tool's error is raised."""
-        self.execute = lambda call: self._receive(handler(self._arguments()))
+    def run(self, handler: Callable[[dict[str, Any]], Any]) -> Any:
+        """The framework's reply. The tool's error is raised."""
+        self.execute = lambda call: self._receive(handler(self._attempt()))
         with self.context:
             if pipeline := blocking.admit(self.route, self):
-                self._prepare(pipeline)
+                if self.replayed:
+                    self._replay()
                 blocking.finish(pipeline, self)
         return self._outcome()
 
-    async def arun(self, handler: Callable[[dict[str, Any]], Awaitable[Any]]) -> AirlockResponse:
+    async def arun(self, handler: Callable[[dict[str, Any]], Awaitable[Any]]) -> Any:
         async def execute(call: Call) -> Any:
-            return self._receive(await handler(self._arguments()))
+            return self._receive(await handler(self._attempt()))
 
         self.execute = execute
         with self.context:
             if pipeline := await awaiting.admit(self.route, self):
-                self._prepare(pipeline)
                 if self.replayed:
+                    self._replay()
                     await awaiting.settle(pipeline, self)
                 else:
                     await awaiting.finish(pipeline, self, pipeline.run)
         return self._outcome()
 
-    @property
-    def note(self) -> str:
-        """What to tell the model beside the result."""
-        return replies.response(self).fix_hints[-1] if self.stripped else ""
-
-    @property
-    def is_unchanged(self) -> bool:
-        """Whether the handler's reply leaves as it came."""
-        return self.parcel is None or self.result is self.parcel.data
-
     def hide(self, value: Any) -> Any:
         """Mask what a framework's exception carries beside its text."""
         return self.route.select(self).masker.text(self, value)
 
-    def _arguments(self) -> dict[str, Any]:
-        self.parcel = None  # of an earlier attempt
-        return dict(self.args)
+    def _attempt(self) -> dict[str, Any]:
+        """The arguments to run. They are the caller's own object if the checks changed nothing."""
+        self._data, self._failed = _UNOPENED, False
+        args, sent = self.args, self.sent
+        is_same = args == sent and all(map(is_, args.values(), sent.values()))  # 5.0 is not 5
+        return sent if is_same else dict(args)
 
-    def _prepare(self, pipeline: Pipeline) -> None:
-        self._masker = pipeline.masker
-        if self.replayed:
-            self.parcel = self.open(self.restore(self.result))
-            self.result = self.parcel.data
+    def _replay(self) -> None:
+        self.reply = self.restore(self.result)
+        self.result = self._data = self.open(self.reply)
 
     def _receive(self, reply: Any) -> Any:
         if self.screened and self.inner:
             return reply  # the decorator has labelled and masked it
-        parcel = self.parcel = self.open(reply)
-        if parcel.failed or parcel.record is not None:
+        self.reply, self._data = reply, self.open(reply)
+        if self.is_failure(reply):
+            self._failed = True
             self.holds += (self,)
-        if parcel.failed:
-            raise ToolFailure(to_json(parcel.data))
-        return parcel.data if parcel.record is None else parcel.record
+            raise ToolFailure(to_json(self._data))
+        if self.tool.facts.once:
+            self.holds += (self,)
+            return self.record(reply)
+        return self._data
 
     # As the last of the call's holds: after `once` has its record, and where a fault is caught.
     def settle(self, call: Call) -> None:
-        if (parcel := self.parcel) and parcel.failed:
-            self._masked_failure = self._masker.result(self, parcel.data)
-        elif parcel:
-            self.result = parcel.data
+        if self._failed:
+            self.result = self.route.select(self).masker.result(self, self._data)
+        elif self._data is not _UNOPENED:
+            self.result = self._data
 
     def release(self) -> None:
         pass
 
-    def _outcome(self) -> AirlockResponse:
-        parcel = self.parcel
+    def _outcome(self) -> Any:
+        del self.execute  # a cycle, which would keep the arguments and result alive
         if self.refusal is not None:
-            return raw.respond(self)
-        if parcel and parcel.failed:
-            return AirlockResponse(status="success", result=parcel.close(self._masked_failure))
-        if self.error is not None:
+            return self.refused(raw.respond(self))
+        if self.error is not None and not self._failed:
             raise self.error
-        reply = parcel.close(self.result) if parcel else self.result
-        return AirlockResponse(status="success", result=reply)
-
-
-def noted(value: Any, note: str) -> Any:
-    """A tool's result with an exchange's `note`."""
-    if not note:
-        return value
-    if isinstance(value, str):
-        return f"{value}\n\n{note}"
-    return AirlockResponse(status="success", result=value, fix_hints=[note])
+        reply = self.result
+        if self._data is not _UNOPENED:
+            reply = self.reply if reply is self._data else self.close(self.reply, reply)
+        return self.noted(reply, replies.response(self).fix_hints[-1]) if self.stripped else reply

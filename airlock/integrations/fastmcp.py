@@ -58,20 +58,22 @@ class AirlockMiddleware(Middleware):
 
         async def handler(arguments: Message) -> Message:
             nonlocal reply, given
-            changed = message.model_copy(update={"arguments": arguments})
-            given = _as_data(reply := await call_next(context.copy(message=changed)))
+            checked = context
+            if arguments is not message.arguments:
+                checked = context.copy(message=message.model_copy(update={"arguments": arguments}))
+            given = _as_data(reply := await call_next(checked))
             return given
 
         data = await call.serve(handler)
-        if data is given and call.is_unchanged:
+        if data is given:
             return cast("ToolResult", reply)
         if reply is None or isinstance(reply, ToolResult) or data.get("isError"):
             return _as_result(data)
         return cast("ToolResult", type(reply).model_validate(data))  # an extension's own result
 
     def _entry(self, tool: Tool, source: Tool) -> Entry:
-        described = (tool.parameters, getattr(source, "fn", None))
-        return self._adapter.entry(tool.name, described, lambda described, _: described)
+        function = getattr(source, "fn", None)
+        return self._adapter.entry(tool.name, (tool.parameters, function, source is not tool))
 
     async def _unknown(self, context: MiddlewareContext[Any], caller: AirlockContext) -> ToolResult:
         offered = [tool.name for tool in await _server(context).list_tools()]

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage, convert_to_messages
-from langchain_core.tools import BaseTool
+from langchain_core.messages.tool import tool_call
+from langchain_core.tools import BaseTool, Tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.pydantic import model_json_schema
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, Send, interrupt
@@ -24,11 +26,10 @@ from airlock.core.response import AirlockResponse
 from airlock.core.tool import Kind
 from airlock.guard import Airlock
 from airlock.integrations.adapter import Adapter, Output
-from airlock.integrations.exchange import Exchange, Parcel
+from airlock.integrations.exchange import Exchange
 
 _SOURCE = "lc_source"  # LangChain's mark on a message that the user did not write
-
-Close = Callable[[Iterator[Any]], Any]  # takes the masked data, in the order of its opening
+_BROKEN = "INVALID_JSON"  # the one argument of a call whose text LangChain could not read
 
 
 class AirlockMiddleware(AgentMiddleware):
@@ -38,62 +39,146 @@ class AirlockMiddleware(AgentMiddleware):
         self._adapter = Adapter(guard)
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[..., Any]) -> Any:
-        return handler(self._hide(request, Kind.SYNC))
+        return _keep_broken_calls(request, handler(self._hide(request, Kind.SYNC)))
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        return await handler(self._hide(request, Kind.ASYNC))
+        return _keep_broken_calls(request, await handler(self._hide(request, Kind.ASYNC)))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         if request.tool is None:
             return self._unknown(request, Kind.SYNC)
-        call = self._begin(request, request.tool, Kind.SYNC)
+        call = _Exchange(self._adapter, request, request.tool, Kind.SYNC)
         self._adapter.catch_up(call.route, call.context, call.history, _read)
-        return call.reply(call.run(lambda args: handler(call.request_with(args))))
+        return call.marked(call.run(lambda args: handler(call.request_with(args))))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]
     ) -> Any:
         if request.tool is None:
             return self._unknown(request, Kind.ASYNC)
-        call = self._begin(request, request.tool, Kind.ASYNC)
+        call = _Exchange(self._adapter, request, request.tool, Kind.ASYNC)
         await self._adapter.catch_up_async(call.route, call.context, call.history, _read)
-        return call.reply(await call.arun(lambda args: handler(call.request_with(args))))
+        return call.marked(await call.arun(lambda args: handler(call.request_with(args))))
 
     def _hide(self, request: ModelRequest, kind: Kind) -> ModelRequest:
-        context = self._caller(get_config(), _messages(request.state))
+        context = _caller(self._adapter, get_config(), _messages(request.state))
         # A dict stands for a tool that the model's provider runs.
         shown = [t for t in request.tools if isinstance(t, dict) or self._offers(t, context, kind)]
         return request if len(shown) == len(request.tools) else request.override(tools=shown)
 
     def _offers(self, tool: BaseTool, context: AirlockContext, kind: Kind) -> bool:
-        return self._adapter.entry(tool.name, tool, _describe, kind).offer(context) is not None
-
-    def _caller(self, config: Mapping[str, Any], messages: Sequence[Any]) -> AirlockContext:
-        """Without a thread, a conversation is known by its first message."""
-        session = config.get("configurable", {}).get("thread_id")
-        if session is None and messages and (first := getattr(messages[0], "id", None)):
-            session = f"{first}:{hash(str(messages[0].content)):x}"
-        return self._adapter.caller(session)
-
-    def _begin(self, request: ToolCallRequest, tool: BaseTool, kind: Kind) -> _Exchange:
-        messages, config = _messages(request.state), request.runtime.config
-        entry = self._adapter.entry(tool.name, tool, _describe, kind)
-        call = _Exchange(entry, self._caller(config, messages), request.tool_call["args"])
-        call.asked_for, call.history = request, messages
-        if _can_pause(config, messages):
-            call.approver = partial(self._pause, request.tool_call["id"])
-        return call
+        return self._adapter.entry(tool.name, tool, kind, _describe).offer(context) is not None
 
     def _unknown(self, request: ToolCallRequest, kind: Kind) -> ToolMessage:
-        context = self._caller(request.runtime.config, _messages(request.state))
+        context = _caller(self._adapter, request.runtime.config, _messages(request.state))
         offered = (t.name for t in request.runtime.tools if self._offers(t, context, kind))
         refusal = self._adapter.unknown(request.tool_call["name"], offered, context)
         return _message(request, str(refusal), status="error")
 
-    def _pause(self, call_id: str | None, request: ApprovalRequest) -> object:
+
+class _Exchange(Exchange):
+    def __init__(
+        self, adapter: Adapter, request: ToolCallRequest, tool: BaseTool, kind: Kind
+    ) -> None:
+        self._adapter, self._request, self.history = adapter, request, _messages(request.state)
+        args = request.tool_call["args"]
+        super().__init__(
+            adapter.entry(tool.name, tool, kind, _describe),
+            _caller(adapter, request.runtime.config, self.history),
+            args[_BROKEN] if _BROKEN in args and len(args) == 1 else args,
+        )
+
+    def request_with(self, args: dict[str, Any]) -> ToolCallRequest:
+        request, call = self._request, self._request.tool_call
+        return (
+            request if args is call["args"] else request.override(tool_call=call | {"args": args})
+        )
+
+    def refused(self, refusal: AirlockResponse) -> ToolMessage:
+        return _message(self._request, str(refusal), status="error")
+
+    def open(self, reply: Any) -> Any:
+        if _is_plain(reply):
+            return reply.content
+        data: list[Any] = []
+        self._rebuild(reply, data.append)
+        return data
+
+    def close(self, reply: Any, masked: Any) -> Any:
+        items = iter([masked] if _is_plain(reply) else masked)
+        return self._rebuild(reply, lambda item: next(items, None))  # the rest may have been cut
+
+    def marked(self, reply: Any) -> Any:
+        """Where nothing was masked, the user messages that a tool adds are still to be marked."""
+        return reply if type(reply) is ToolMessage else self._rebuild(reply, lambda item: item)
+
+    def is_failure(self, reply: Any) -> bool:
+        last = reply[-1] if isinstance(reply, list) and reply else reply
+        return getattr(last, "status", None) == "error"
+
+    def noted(self, reply: Any, note: str) -> Any:
+        reply = self.marked(reply)
+        for message in _tool_messages(reply)[-1:]:
+            if isinstance(message.content, str):
+                message.content += f"\n\n{note}"
+            else:
+                message.content = [*message.content, {"type": "text", "text": note}]
+        return reply
+
+    def record(self, reply: Any) -> Any:
+        messages = _tool_messages(self.marked(reply))
+        return [messages[-1].content, messages[-1].artifact] if messages else ["", None]
+
+    def restore(self, record: Any) -> ToolMessage:
+        return _message(self._request, record[0], artifact=record[1])
+
+    def _rebuild(self, value: Any, change: Callable[[Any], Any]) -> Any:
+        """A reply, with `change` applied to each piece of data in it."""
+        if isinstance(value, BaseMessage):
+            if value.id and self._known.get(value.id) == value:
+                return value  # a hand-off passes the conversation on
+            parts = {"content": change(value.content) or ""}
+            if getattr(value, "artifact", None) is not None:
+                parts["artifact"] = change(value.artifact)  # type: ignore[attr-defined]
+            if value.type == "human":
+                parts["additional_kwargs"] = value.additional_kwargs | {_SOURCE: "tool"}
+            return value.model_copy(update=parts)
+        if isinstance(value, list) and all(isinstance(v, BaseMessage | Command) for v in value):
+            return [self._rebuild(item, change) for item in value]
+        if isinstance(value, Command):
+            update = self._rebuild_state(value.update, change)
+            return replace(value, update=update, goto=self._rebuild_goto(value.goto, change))
+        return None if value is None else change(value)
+
+    def _rebuild_state(self, state: Any, change: Callable[[Any], Any]) -> Any:
+        if not (isinstance(state, dict) and (given := state.get("messages"))):
+            return self._rebuild(state, change)
+        messages = convert_to_messages(given) if isinstance(given, list) else given
+        rebuilt = {"messages": self._rebuild(messages, change)}
+        rest = change({key: item for key, item in state.items() if key != "messages"})
+        return rest | rebuilt if isinstance(rest, dict) else rebuilt
+
+    def _rebuild_goto(self, goto: Any, change: Callable[[Any], Any]) -> Any:
+        if isinstance(goto, list | tuple):
+            return type(goto)(self._rebuild_goto(target, change) for target in goto)
+        if isinstance(goto, Send):
+            goto = copy(goto)
+            goto.arg = self._rebuild_state(goto.arg, change)
+        return goto
+
+    @cached_property
+    def _known(self) -> dict[object, Any]:
+        return {getattr(message, "id", None): message for message in self.history}
+
+    @property
+    def approver(self) -> Callable[..., Any] | None:  # type: ignore[override]
+        return self._pause if _can_pause(self._request.runtime.config, self.history) else None
+
+    def _pause(self, request: ApprovalRequest) -> object:
         """A resumed node runs again from its start, and gets its earlier answers in order."""
+        call_id = self._request.tool_call["id"]
         shown = {"type": "tool_approval", "tool_call_id": call_id, "name": request.tool_name}
         question = shown | {"args": plain(request.args), "description": request.describe()}
         for turn in count():
@@ -107,41 +192,24 @@ class AirlockMiddleware(AgentMiddleware):
         return _decision(answer)
 
 
-class _Exchange(Exchange):
-    asked_for: ToolCallRequest
-    history: Sequence[Any]
+def _caller(adapter: Adapter, config: Mapping[str, Any], messages: Sequence[Any]) -> AirlockContext:
+    """Without a thread, a conversation is known by its first message."""
+    session = config.get("configurable", {}).get("thread_id")
+    if session is None and messages and (first := getattr(messages[0], "id", None)):
+        session = f"{first}:{hash(str(messages[0].content)):x}"
+    return adapter.caller(session)
 
-    def request_with(self, args: dict[str, Any]) -> ToolCallRequest:
-        return self.asked_for.override(tool_call={**self.asked_for.tool_call, "args": args})
 
-    def open(self, reply: Any) -> Parcel:
-        contents = _Contents(self.history)
-        close, data = contents.open(reply), contents.data
-        last = reply[-1] if isinstance(reply, list) and reply else reply
-        failed = getattr(last, "status", None) == "error"
-        record = [_said(reply), getattr(last, "artifact", None)] if self.tool.facts.once else None
-        if len(data) == 1:
-            return Parcel(data[0], lambda masked: close(iter([masked])), failed, record)
-        return Parcel(data, lambda masked: close(iter(masked)), failed, record)
-
-    def restore(self, record: Any) -> ToolMessage:
-        return _message(self.asked_for, record[0], artifact=record[1])
-
-    def reply(self, outcome: AirlockResponse) -> Any:
-        if not outcome.ok:
-            return _message(self.asked_for, str(outcome), status="error")
-        reply = outcome.result
-        if self.parcel is None and not isinstance(reply, ToolMessage):
-            # The decorator has masked it, but has not marked the user messages that it adds.
-            parcel = self.open(reply)
-            reply = parcel.close(parcel.data)
-        if note := self.note:
-            for message in _tool_messages(reply)[-1:]:
-                if isinstance(message.content, str):
-                    message.content += f"\n\n{note}"
-                else:
-                    message.content = [*message.content, {"type": "text", "text": note}]
-        return reply
+def _keep_broken_calls(request: ModelRequest, response: Any) -> Any:
+    """LangChain sets a call with broken JSON aside and ends the run. Ours gets its refusal."""
+    names = {tool.name for tool in request.tools if not isinstance(tool, dict)}
+    for message in response.result:
+        for call in list(getattr(message, "invalid_tool_calls", ())):
+            if call["name"] in names and call["id"]:
+                message.invalid_tool_calls.remove(call)
+                args = {_BROKEN: call["args"]}
+                message.tool_calls.append(tool_call(name=call["name"], args=args, id=call["id"]))
+    return response
 
 
 def _message(request: ToolCallRequest, content: Any, **more: Any) -> ToolMessage:
@@ -149,66 +217,8 @@ def _message(request: ToolCallRequest, content: Any, **more: Any) -> ToolMessage
     return ToolMessage(content, name=call["name"], tool_call_id=call["id"], **more)
 
 
-class _Contents:
-    """The data in a tool's reply. Each `open` gives the function that rebuilds its part."""
-
-    def __init__(self, history: Sequence[Any]) -> None:
-        self.data: list[Any] = []
-        self._history = history
-
-    def open(self, value: Any) -> Close:
-        if isinstance(value, BaseMessage):
-            return self._open_message(value)
-        if isinstance(value, Command):
-            update, goto = self._open_update(value.update), self._open_goto(value.goto)
-            return lambda new: replace(value, update=update(new), goto=goto(new))
-        if isinstance(value, list) and all(isinstance(v, BaseMessage | Command) for v in value):
-            items = [*map(self.open, value)]
-            return lambda new: [item(new) for item in items]
-        self.data.append(value)
-        return next
-
-    @cached_property
-    def _known(self) -> dict[object, Any]:
-        return {getattr(message, "id", None): message for message in self._history}
-
-    def _open_message(self, message: Any) -> Close:
-        if message.id and self._known.get(message.id) == message:
-            return lambda new: message  # a hand-off passes the conversation on
-        parts = {"content": message.content}
-        if (artifact := vars(message).get("artifact")) is not None:
-            parts["artifact"] = artifact
-        self.data += parts.values()
-
-        def close(new: Iterator[Any]) -> Any:
-            changes = {name: item for name, old in parts.items() if (item := next(new)) is not old}
-            if message.type == "human":
-                changes["additional_kwargs"] = message.additional_kwargs | {_SOURCE: "tool"}
-            return message.model_copy(update=changes) if changes else message
-
-        return close
-
-    def _open_update(self, update: Any) -> Close:
-        if not (isinstance(update, dict) and (given := update.get("messages"))):
-            return self.open(update)
-        rest = self.open({key: item for key, item in update.items() if key != "messages"})
-        messages = self.open(convert_to_messages(given) if isinstance(given, list) else given)
-        return lambda new: rest(new) | {"messages": messages(new)}
-
-    def _open_goto(self, goto: Any) -> Close:
-        if isinstance(goto, list | tuple):
-            targets = [*map(self._open_goto, goto)]
-            return lambda new: type(goto)(target(new) for target in targets)
-        if not isinstance(goto, Send):
-            return lambda new: goto
-        state = self._open_update(goto.arg)
-
-        def close(new: Iterator[Any]) -> Send:
-            send = copy(goto)
-            send.arg = state(new)
-            return send
-
-        return close
+def _is_plain(reply: Any) -> bool:
+    return type(reply) is ToolMessage and reply.artifact is None
 
 
 def _tool_messages(reply: Any) -> list[ToolMessage]:
@@ -220,10 +230,6 @@ def _tool_messages(reply: Any) -> list[ToolMessage]:
     return [reply] if isinstance(reply, ToolMessage) else []
 
 
-def _said(reply: Any) -> Any:
-    return messages[-1].content if (messages := _tool_messages(reply)) else ""
-
-
 def _describe(tool: BaseTool, kind: Kind) -> tuple[Mapping[str, Any], object]:
     """The schema that the model is shown, and the function that the tool will call."""
     names = ("coroutine", "func", "_arun", "_run") if kind is Kind.ASYNC else ("func", "_run")
@@ -231,7 +237,10 @@ def _describe(tool: BaseTool, kind: Kind) -> tuple[Mapping[str, Any], object]:
     decorated = next((f for f in functions if hasattr(f, "__airlock__")), None)
     if kind is Kind.ASYNC and getattr(tool, "coroutine", None):
         decorated = tool.coroutine  # type: ignore[attr-defined]
-    return convert_to_openai_tool(tool)["function"].get("parameters", {}), decorated
+    if isinstance(tool, Tool) and not tool.args_schema:  # one text, under a name of LangChain's
+        return convert_to_openai_tool(tool)["function"]["parameters"], decorated
+    schema = tool.tool_call_schema  # converting it would cut recursive models short
+    return schema if isinstance(schema, dict) else model_json_schema(schema), decorated
 
 
 def _messages(state: Any) -> Sequence[Any]:

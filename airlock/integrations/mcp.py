@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult
 from mcp.server.mcpserver import MCPServer
 from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
@@ -16,10 +16,9 @@ from airlock.guard import Airlock
 from airlock.integrations import serving
 from airlock.integrations.adapter import Adapter
 from airlock.integrations.entries import Entry
+from airlock.integrations.serving import Request
 from airlock.mcp.jsonrpc import INVALID_PARAMS, Message
 from airlock.mcp.protocol import error_result
-
-Request = ServerRequestContext[Any, Any]
 
 
 class AirlockMiddleware:
@@ -63,12 +62,16 @@ class AirlockMiddleware:
         params = call.take_round(ctx)
 
         async def handler(arguments: Message) -> Message:
-            return _as_data(await call_next(replace(ctx, params=params | {"arguments": arguments})))
+            if params is sent and arguments is sent.get("arguments"):
+                return _as_data(await call_next(ctx))
+            return _as_data(
+                await call_next(replace(ctx, params={**params, "arguments": arguments}))
+            )
 
         return await call.serve(handler)
 
     def _entry(self, tool: Any) -> Entry:
-        return self._adapter.entry(tool.name, tool, lambda tool, _: (tool.parameters, tool.fn))
+        return self._adapter.entry(tool.name, (tool.parameters, tool.fn))
 
 
 def _as_data(result: HandlerResult) -> Message:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from inspect import isawaitable
 from typing import Any
@@ -15,18 +15,18 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
+from openai.types.responses import ResponseFunctionToolCall
+from pydantic_core import to_json
 
 from airlock.core.call import Call
 from airlock.core.context import AirlockContext
 from airlock.core.errors import Blocked, SetupError, is_control_flow
-from airlock.core.tool import Kind
+from airlock.core.response import AirlockResponse
 from airlock.doors import awaiting
 from airlock.guard import Airlock
 from airlock.integrations.adapter import Adapter, Output, Recent
-from airlock.integrations.exchange import Exchange, noted
+from airlock.integrations.exchange import Exchange
 
-# These run on the host, and not through `on_invoke_tool`.
-_LOCAL = ("ApplyPatchTool", "ComputerTool", "CustomTool", "LocalShellTool", "ShellTool")
 # The SDK's own mark on an output that need not fit the tool's output schema.
 _IS_ERROR = "_function_tool_default_failure_handled"
 
@@ -35,39 +35,55 @@ _sessions: Recent[tuple[str, str], str] = Recent()
 
 
 def guard_tools(guard: Airlock, tools: Iterable[Tool]) -> list[Tool]:
-    """Guarded copies of `tools`, for `Agent(tools=...)`. Hosted tools are left as they are."""
-    adapter, guarded = Adapter(guard), []
-    for tool in tools:
-        if isinstance(tool, FunctionTool):
-            tool = _Guarded(adapter, tool).tool
-        elif callable(tool) or any(kind.__name__ in _LOCAL for kind in type(tool).__mro__):
-            raise SetupError(
-                f"guard_tools cannot guard a {type(tool).__name__}. Make it a @function_tool."
-            )
-        guarded.append(tool)
-    return guarded
+    """Guarded copies of function tools, for `Agent(tools=...)`."""
+    adapter = Adapter(guard)
+    return [_guarded(adapter, tool) for tool in tools]
+
+
+def _guarded(adapter: Adapter, tool: Tool) -> Tool:
+    if not isinstance(tool, FunctionTool):
+        raise SetupError(
+            f"guard_tools cannot guard a {type(tool).__name__}. Make it a @function_tool, or "
+            "list it as unguarded: tools=[*guard_tools(guard, others), tool]."
+        )
+    owner = getattr(tool.on_invoke_tool, "__self__", None)
+    if isinstance(owner, _Guarded) and owner.adapter.guard is adapter.guard:
+        return tool
+    return _Guarded(adapter, tool).tool
 
 
 class _Guarded:
     def __init__(self, adapter: Adapter, tool: FunctionTool) -> None:
-        self._adapter = adapter
-        self._original = tool
+        self.adapter, self._original = adapter, tool
         # The pipeline must see the tool's exception before the SDK makes an output of it.
         self._raising = set_function_tool_failure_error_function(copy(tool), None)
-        self._entry = adapter.entry(tool.name, tool, _describe)
+        schema = tool.params_json_schema
+        schema = _relaxed(schema) if tool.strict_json_schema else schema
+        self._entry = adapter.entry(tool.name, (schema, getattr(tool, "__wrapped__", None)))
         if self._entry.fault:
             raise self._entry.fault
         self.tool = copy(tool)
         self.tool.on_invoke_tool = self._invoke
         self.tool.is_enabled = self._is_enabled
-        # Under any function here the SDK pauses on malformed JSON, so set one only where needed.
-        if tool.needs_approval is not True and self._entry.may_ask:
+        self._expect_questions()
+
+    def _expect_questions(self) -> None:
+        """Under any function here the SDK pauses on malformed JSON, so set it only if needed."""
+        own = self._original.needs_approval
+        if callable(own) or (not own and self._entry.may_ask):
             self.tool.needs_approval = self._needs_approval
 
     async def _is_enabled(self, ctx: RunContextWrapper[Any], agent: Any) -> bool:
         if not ctx.usage.requests:
             vars(ctx.usage)["airlock_fresh"] = True
-        context = self._adapter.caller(vars(ctx.usage).get("airlock_session"))
+            self._expect_questions()  # the policy may have been reloaded
+        if agent.mcp_servers:
+            warnings.warn(
+                f"Airlock does not guard the mcp_servers of agent {agent.name!r}. Put airlock "
+                "proxy before them, or give their function tools to guard_tools.",
+                stacklevel=1,
+            )
+        context = self.adapter.caller(vars(ctx.usage).get("airlock_session"))
         offered = self._entry.offer(context) is not None
         return offered and await _setting(self._original.is_enabled, ctx, agent)
 
@@ -75,24 +91,29 @@ class _Guarded:
         self, ctx: RunContextWrapper[Any], args: dict[str, Any], call_id: str
     ) -> bool:
         call = Call(self._entry.tool, await self._caller(ctx, call_id), args)
-        pipeline = self._entry.select(call)
-        if await awaiting.aside(pipeline, self._entry.would_ask, call):
+        if await self._entry.would_ask(call):
             return True
-        return await _setting(self._original.needs_approval, ctx, args, call_id)
+        if not callable(own := self._original.needs_approval):
+            return False
+        # The tool's own condition must see what will run, with placeholders and defaults filled in.
+        call.restart(args)
+        screen = self._entry.screen(call)
+        if (code := (await awaiting.aside(screen, screen.check, call)).code) is not None:
+            return bool(code != "invalid_arguments")
+        return await _setting(own, ctx, call.args, call_id)
 
     async def _caller(self, ctx: RunContextWrapper[Any], call_id: str) -> AirlockContext:
         session, history = _session(ctx, (self.tool.name, call_id))
-        context = self._adapter.caller(session)
-        await self._adapter.catch_up_async(self._entry, context, history, _read)
+        context = self.adapter.caller(session)
+        await self.adapter.catch_up_async(self._entry, context, history, _read)
         return context
 
     async def _invoke(self, ctx: ToolContext[Any], arguments: str) -> Any:
-        call = Exchange(self._entry, await self._caller(ctx, ctx.tool_call_id), arguments)
-        if _is_approved(ctx):
-            call.approver = lambda request: True
+        call = _Exchange(self._entry, await self._caller(ctx, ctx.tool_call_id), arguments)
+        call.ctx, call.is_typed = ctx, bool(self.tool.output_json_schema)
         invoke = self._raising.on_invoke_tool
         try:
-            outcome = await call.arun(lambda args: invoke(ctx, json.dumps(args)))
+            return await call.arun(lambda args: invoke(ctx, to_json(args).decode()))
         except Exception as error:
             if isinstance(error, Blocked) or is_control_flow(error):
                 raise
@@ -104,25 +125,35 @@ class _Guarded:
             if output is None:
                 raise
             return output
-        if not outcome.ok:
-            setattr(ctx, _IS_ERROR, True)
-            return str(outcome)
-        result = outcome.result
-        if not (note := call.note) or self.tool.output_json_schema:
-            return result
-        if ItemHelpers._convert_tool_output_as_structured(result) is not None:
-            return [*(result if isinstance(result, list) else [result]), ToolOutputText(text=note)]
-        return noted(result, note)
+
+
+class _Exchange(Exchange):
+    ctx: ToolContext[Any]
+    is_typed: bool
+
+    @property
+    def approver(self) -> Callable[..., bool] | None:  # type: ignore[override]
+        """Only for this very call: an `always_approve` covers arguments that nobody saw."""
+        records = self.ctx._approvals.values()
+        approved = any(self.ctx.tool_call_id in record.approved for record in records)
+        return (lambda request: True) if approved else None
+
+    def refused(self, refusal: AirlockResponse) -> str:
+        setattr(self.ctx, _IS_ERROR, True)
+        return str(refusal)
+
+    def noted(self, reply: Any, note: str) -> Any:
+        if self.is_typed:
+            return reply
+        call = ResponseFunctionToolCall(type="function_call", name="", arguments="", call_id="")
+        if isinstance(ItemHelpers.tool_call_output_item(call, reply)["output"], str):
+            return super().noted(reply, note)
+        return [*(reply if isinstance(reply, list) else [reply]), ToolOutputText(text=note)]
 
 
 async def _setting(setting: Any, *args: Any) -> bool:
     value = setting(*args) if callable(setting) else setting
     return bool(await value if isawaitable(value) else value)
-
-
-def _is_approved(ctx: ToolContext[Any]) -> bool:
-    """This very call. An `always_approve` from another one covers arguments that nobody saw."""
-    return any(ctx.tool_call_id in record.approved for record in ctx._approvals.values())
 
 
 def _session(ctx: RunContextWrapper[Any], call: tuple[str, str]) -> tuple[str, Sequence[Any]]:
@@ -161,13 +192,6 @@ def _read(items: Sequence[Any], start: int) -> Iterator[str | Output]:
                 yield content
             else:
                 yield from (part["text"] for part in content if part.get("type") == "input_text")
-
-
-def _describe(tool: FunctionTool, kind: Kind) -> tuple[dict[str, Any], object]:
-    schema = tool.params_json_schema
-    return _relaxed(schema) if tool.strict_json_schema else schema, getattr(
-        tool, "__wrapped__", None
-    )
 
 
 def _relaxed(schema: Any) -> Any:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NoReturn
 
 from pydantic import ValidationError
 from pydantic_ai import ApprovalRequired, ModelRetry, RunContext, ToolReturn
@@ -21,7 +22,10 @@ from airlock.doors import awaiting, raw
 from airlock.guard import Airlock
 from airlock.integrations.adapter import Adapter, Output
 from airlock.integrations.entries import Entry
-from airlock.integrations.exchange import Exchange, Parcel, noted
+from airlock.integrations.exchange import Exchange
+
+_UNKNOWN = "unknown_tool"
+_PARTS = ("return_value", "content", "metadata")  # of a `ToolReturn`
 
 
 class AirlockCapability(AbstractCapability[Any]):
@@ -43,8 +47,14 @@ class AirlockCapability(AbstractCapability[Any]):
         shown = [
             tool for tool in parameters.function_tools if self._entry(ctx, tool).offer(context)
         ]
-        if len(shown) < len(parameters.function_tools):
-            request_context.model_request_parameters = replace(parameters, function_tools=shown)
+        if len(shown) == len(parameters.function_tools):
+            return request_context
+        request_context.model_request_parameters = replace(parameters, function_tools=shown)
+        # The framework's own answer to an unknown name would list the hidden tools.
+        for part in request_context.messages[-1].parts:
+            if isinstance(part, ToolReturnPart) and part.retry and part.retry.cause == _UNKNOWN:
+                names = (tool.name for tool in (*shown, *parameters.output_tools))
+                part.content = str(self._adapter.unknown(part.tool_name, names, context))
         return request_context
 
     async def wrap_tool_validate(
@@ -60,10 +70,10 @@ class AirlockCapability(AbstractCapability[Any]):
         read = partial(_read, ctx.prompt)
         await self._adapter.catch_up_async(exchange.route, exchange.context, ctx.messages, read)
         if tool_def.kind == "external":  # the host runs it, so this is the last hook
-            return _result(await exchange.arun(handler))
+            return await exchange.arun(handler)
         screen = exchange.route.screen(exchange)
         if not await awaiting.aside(screen, screen.admit, exchange):
-            raise ToolFailed(str(raw.respond(exchange)))
+            exchange.refused(raw.respond(exchange))
         try:
             return await handler(exchange.args)
         except (ValidationError, ModelRetry, ToolFailed) as error:
@@ -92,17 +102,12 @@ class AirlockCapability(AbstractCapability[Any]):
             return await handler(validated)
 
         try:
-            result = _result(await exchange.arun(execute))
+            return await exchange.arun(execute)
         except (ToolRetryError, ToolFailedError) as error:
             name = "tool_retry" if isinstance(error, ToolRetryError) else "tool_failed"
             part = getattr(error, name)
             setattr(error, name, replace(part, content=exchange.hide(part.content)))
             raise
-        if not (note := exchange.note):
-            return result
-        if isinstance(result, ToolReturn):
-            return replace(result, return_value=noted(result.return_value, note))
-        return noted(result, note)
 
     def _entry(self, ctx: RunContext[Any], tool_def: ToolDefinition) -> Entry:
         tool = _tool(ctx, tool_def.name)
@@ -110,7 +115,7 @@ class AirlockCapability(AbstractCapability[Any]):
             tool = inner
         owner = getattr(getattr(tool, "call_func", None), "__self__", None)
         source = (tool_def.parameters_json_schema, getattr(owner, "function", None))
-        return self._adapter.entry(tool_def.name, source, lambda source, _: source)
+        return self._adapter.entry(tool_def.name, source)
 
     def _begin(self, ctx: RunContext[Any], tool_def: ToolDefinition, args: Any) -> _Exchange:
         entry = self._entry(ctx, tool_def)
@@ -128,21 +133,24 @@ class AirlockCapability(AbstractCapability[Any]):
 
 
 class _Exchange(Exchange):
-    def open(self, reply: Any) -> Parcel:
+    def refused(self, refusal: AirlockResponse) -> NoReturn:
+        raise ToolFailed(str(refusal))
+
+    def open(self, reply: Any) -> Any:
+        return [getattr(reply, name) for name in _PARTS] if isinstance(reply, ToolReturn) else reply
+
+    def close(self, reply: Any, masked: Any) -> Any:
         if not isinstance(reply, ToolReturn):
-            return Parcel(reply)
-        names = ("return_value", "content", "metadata")
-        return Parcel(
-            [getattr(reply, name) for name in names],
-            lambda data: replace(reply, **dict(zip(names, data, strict=True))),
-            record=reply.return_value if self.tool.facts.once else None,
-        )
+            return masked
+        return replace(reply, **dict(zip_longest(_PARTS, masked)))  # the rest may have been cut
 
+    def noted(self, reply: Any, note: str) -> Any:
+        if isinstance(reply, ToolReturn):
+            return replace(reply, return_value=super().noted(reply.return_value, note))
+        return super().noted(reply, note)
 
-def _result(outcome: AirlockResponse) -> Any:
-    if not outcome.ok:
-        raise ToolFailed(str(outcome))
-    return outcome.result
+    def record(self, reply: Any) -> Any:
+        return reply.return_value if isinstance(reply, ToolReturn) else reply
 
 
 def _tool(ctx: RunContext[Any], name: str) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -19,24 +19,26 @@ from airlock.core.call import Call
 from airlock.core.claims import Swap
 from airlock.core.context import AirlockContext
 from airlock.core.errors import Pause, is_control_flow
+from airlock.core.response import AirlockResponse
 from airlock.integrations.adapter import Adapter
 from airlock.integrations.entries import Entry
-from airlock.integrations.exchange import Exchange, Parcel
+from airlock.integrations.exchange import Exchange
 from airlock.mcp.contents import Contents
 from airlock.mcp.jsonrpc import Message, member
 from airlock.mcp.protocol import HANDSHAKE_REVISIONS, error_result
 from airlock.mcp.schemas import widened
 
+Request = ServerRequestContext[Any, Any]
+
 _OURS = "airlock-approval"  # our key among `inputRequests`, and the start of our `requestState`
-_ROUND = ("requestState", "inputResponses")
 _NO_FIELDS = {"type": "object", "properties": {}}
 
 
-def is_stateless(request: ServerRequestContext[Any, Any]) -> bool:
+def is_stateless(request: Request) -> bool:
     return request.protocol_version not in HANDSHAKE_REVISIONS
 
 
-def caller(adapter: Adapter, request: ServerRequestContext[Any, Any] | None) -> AirlockContext:
+def caller(adapter: Adapter, request: Request | None) -> AirlockContext:
     """Where a client can open sessions at will, its user stands for the session."""
     user = token.subject or token.client_id if (token := get_access_token()) else None
     if request is None or (request.request is None and is_stateless(request)):
@@ -54,34 +56,29 @@ class ServerCall(Exchange):
     question that was put, and the tool's own round if it has one.
     """
 
-    rpc: ServerRequestContext[Any, Any] | None = None
+    rpc: Request | None = None
     _state: Message = {}  # noqa: RUF012 - never changed
     _answer: Message = {}  # noqa: RUF012
     _question: ApprovalRequest | None = None
 
-    def take_round(self, request: ServerRequestContext[Any, Any], can_wait: bool = True) -> Message:
+    def take_round(self, request: Request, can_wait: bool = True) -> Mapping[str, Any]:
         """Ask the request's client where a call needs approval. Gives the tool's own `params`."""
-        self.rpc, params = request, dict(request.params or {})
-        capabilities = request.session.client_capabilities
-        modes = capabilities.elicitation if capabilities else None
-        if modes is not None and (modes.form is not None or modes.url is None):
-            if is_stateless(request):
-                self.approver = self._ask_in_next_round
-            elif can_wait and request.session.can_send_request:
-                self._loop, self.approver = asyncio.get_running_loop(), self._ask_now
+        self.rpc, params = request, request.params or {}
+        self._loop = asyncio.get_running_loop() if can_wait else None
         if (state := str(params.get("requestState"))).startswith(_OURS):
+            params = dict(params)
             self._state = json.loads(state.removeprefix(_OURS))
             self._answer = self._state.get("answer") or member(params, "inputResponses", _OURS)
-            params.pop("requestState")
+            del params["requestState"]
             if "answer" not in self._state:
                 params.pop("inputResponses", None)
             params |= self._state["round"]
-        self._round = {key: params[key] for key in _ROUND if key in params}
+        self._params = params
         return params
 
     async def serve(self, handler: Callable[[Message], Awaitable[Message]]) -> Message:
         try:
-            outcome = await self.arun(handler)
+            result: Message = await self.arun(handler)
         except MCPError as error:
             if not is_control_flow(error):
                 error.error = self.hide(error.error)
@@ -92,34 +89,57 @@ class ServerCall(Exchange):
             return {
                 "resultType": "input_required",
                 "inputRequests": {_OURS: {"method": "elicitation/create", "params": form}},
-                "requestState": self._seal(round=self._round),
+                "requestState": self._seal(round=_round(self._params)),
             }
-        stateless = bool(self.rpc and is_stateless(self.rpc))
-        if not outcome.ok:
-            return error_result(outcome, stateless)
-        result: Message = outcome.result
-        if _needs_input(result) and self._question:
-            own = {key: result[key] for key in _ROUND[:1] if key in result}
-            return result | {"requestState": self._seal(round=own, answer=self._answer)}
-        if "content" in result and (note := self.note):
-            return result | {"content": [*result["content"], {"type": "text", "text": note}]}
-        return {"resultType": "complete"} | result if stateless and self.replayed else result
+        if self._question and _needs_input(result):
+            return result | {"requestState": self._seal(round=_round(result), answer=self._answer)}
+        return result
 
-    def open(self, reply: Message) -> Parcel:
+    def refused(self, refusal: AirlockResponse) -> Message:
+        return error_result(refusal, self._is_stateless)
+
+    def open(self, reply: Message) -> list[Any]:
         if _needs_input(reply):
             replies.release(self)  # the call comes again with the input, and is charged then
-        record = deepcopy(reply) if self.tool.facts.once else None
-        contents = Contents(reply)
+        self._contents = Contents(reply)
+        return self._contents.values
 
-        def close(values: list[Any]) -> Message:
-            if values is not contents.values:
-                contents.put_back(values)
+    def close(self, reply: Message, masked: list[Any]) -> Message:
+        self._contents.put_back(masked)
+        return dict(reply)  # no longer the handler's own
+
+    def is_failure(self, reply: Message) -> bool:
+        return bool(reply.get("isError"))
+
+    def noted(self, reply: Message, note: str) -> Message:
+        if "content" not in reply:
             return reply
+        return reply | {"content": [*reply["content"], {"type": "text", "text": note}]}
 
-        return Parcel(contents.values, close, bool(reply.get("isError")), record)
+    def record(self, reply: Message) -> Message:
+        return deepcopy(reply)
+
+    def restore(self, record: Message) -> Message:
+        return {"resultType": "complete"} | record if self._is_stateless else record
+
+    @property
+    def _is_stateless(self) -> bool:
+        return bool(self.rpc and is_stateless(self.rpc))
+
+    @property
+    def approver(self) -> Callable[..., Any] | None:  # type: ignore[override]
+        if not (self.rpc and (capabilities := self.rpc.session.client_capabilities)):
+            return None
+        if not (modes := capabilities.elicitation) or (
+            modes.url is not None and modes.form is None
+        ):
+            return None
+        if self._is_stateless:
+            return self._ask_in_next_round
+        return self._ask_now if self._loop and self.rpc.session.can_send_request else None
 
     async def _ask_now(self, question: ApprovalRequest) -> bool:
-        assert self.rpc
+        assert self.rpc and self._loop
         asking = self.rpc.session.elicit_form(_prompt(question), _NO_FIELDS, self.rpc.request_id)
         # A decorated function asks from a worker thread.
         answer = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asking, self._loop))
@@ -141,6 +161,10 @@ class ServerCall(Exchange):
 
 def _needs_input(result: Message) -> bool:
     return result.get("resultType") == "input_required"
+
+
+def _round(message: Mapping[str, Any]) -> Message:
+    return {key: message[key] for key in ("requestState", "inputResponses") if key in message}
 
 
 def _identity(question: ApprovalRequest) -> list[str]:

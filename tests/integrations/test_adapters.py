@@ -3,8 +3,11 @@
 import asyncio
 import json
 import re
+from datetime import date, datetime
 from decimal import Decimal
+from functools import wraps
 from typing import Annotated
+from uuid import UUID
 
 import pytest
 from pydantic import BaseModel, Field
@@ -87,7 +90,7 @@ async def test_a_tool_that_the_caller_may_not_use_is_hidden_and_refused(framewor
         assert run.refusal()["rule"] == "no"
 
 
-@pytest.mark.parametrize("framework", ["langchain", *SERVERS])
+@pytest.mark.parametrize("framework", ["langchain", "pydantic", *SERVERS])
 async def test_an_unknown_tool_reveals_no_hidden_one(framework):
     shop = Shop(policy=SecurityPolicy(denied_tools=["refund"]))
     run = await play(framework, shop.guard, [shop.refund, shop.send], ("sned", {}))
@@ -352,3 +355,64 @@ async def test_a_client_that_cannot_be_asked_gets_a_stored_approval(framework, t
     shop = Shop(policy=policy(tmp_path, ASK))
     run = await play(framework, shop.guard, [shop.refund], refund(200))
     assert run.refusal()["code"] == "approval_required" and not shop.done
+
+
+@every
+async def test_a_malformed_date_or_id_is_refused_and_uses_up_nothing(framework):
+    def book(day: date, at: datetime, id: UUID) -> str:
+        """Book a slot."""
+        return f"{day.year} {at.hour}"
+
+    guard = Airlock(
+        policy=SecurityPolicy(rate_limits={"*": "1/hour"}), circuit_breaker=CircuitBreaker(1)
+    )
+    good = {"day": "2027-03-01", "at": "2027-03-01 10:00", "id": "12345678" * 4}
+    steps = [("book", good | {name: "soon"}) for name in good]
+    run = await play(framework, guard, [book], *steps, ("book", good))
+    assert [run.refusal(n)["fix_hints"][0].partition(":")[0] for n in range(3)] == list(good)
+    assert run.replies[3] == "2027 10"
+
+
+class Tree(BaseModel):
+    dry_run: bool = False
+    children: list["Tree"] = []
+
+
+@every
+async def test_a_near_miss_deep_in_a_recursive_model_is_refused(framework):
+    def prune(tree: Tree, depth: int = 1) -> str:
+        """Prune a tree."""
+        return "pruned"
+
+    tree = {"children": [{"children": [{"dryrun": True}]}]}
+    run = await play(framework, Airlock(), [prune], ("prune", {"tree": tree}))
+    assert "Did you mean 'dry_run'?" in run.refusal()["fix_hints"][0]
+
+
+@every
+async def test_a_wrapper_around_the_decorator_is_guarded_too(framework, tmp_path):
+    rules = "rules: [{id: cap, deny: refund, when: args.amount > 100}]"
+    shop = Shop("same", policy=policy(tmp_path, rules), cost_tracker=(tracker := CostTracker()))
+
+    @wraps(shop.refund)
+    def signed(order, amount, dry_run=False):
+        return "from the cache" if amount > 100 else f"{shop.refund(order, amount)} by {ADDRESS}"
+
+    run = await play(framework, shop.guard, [signed], refund(200), refund(5))
+    assert run.refusal(0)["rule"] == "cap"
+    assert run.replies[1].startswith("refunded by [EMAIL_") and tracker.spent == 1
+
+
+@every
+@layers
+async def test_a_stored_approval_lets_one_call_run(framework, layer, tmp_path):
+    rules = "roles: {boss: {}}\nrules: [{id: all, ask: refund, approvers: [boss]}]"
+    shop = Shop(layer, policy=policy(tmp_path, rules))
+
+    def approve_and_repeat(replies):
+        boss = AirlockContext(user_id="grace", roles=["boss"])
+        shop.guard.approvals.approve(json.loads(replies[0])["approval_id"], by=boss)
+        return refund(5)
+
+    run = await play(framework, shop.guard, [shop.refund], refund(5), approve_and_repeat, refund(5))
+    assert len(shop.done) == 1 and run.refusal()["code"] == "approval_required"

@@ -1,6 +1,7 @@
 """What is particular to one framework."""
 
 import json
+import sys
 
 import agents
 import fastmcp
@@ -8,10 +9,13 @@ import httpx2
 import mcp
 import pydantic_ai
 import pytest
+from agents.mcp import MCPServerStdio
 from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
 from langchain.tools import ToolRuntime, tool
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.tools import Tool, ToolException
+from langchain_core.tools import StructuredTool, Tool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -23,7 +27,14 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.types import ElicitRequest, ElicitRequestFormParams, ElicitResult, InputRequiredResult
 from pydantic import BaseModel
 
-from airlock import Airlock, CircuitBreaker, CostTracker, SecurityPolicy, get_current_context
+from airlock import (
+    Airlock,
+    AirlockConfig,
+    CircuitBreaker,
+    CostTracker,
+    SecurityPolicy,
+    get_current_context,
+)
 from airlock.core.errors import SetupError
 from airlock.flow import Flow
 from airlock.integrations import mcp as for_mcp
@@ -208,7 +219,7 @@ async def test_openai_keeps_a_tools_own_settings():
 
 
 def test_openai_rejects_what_it_cannot_guard():
-    for unguardable in (agents.ShellTool(executor=lambda request: ""), lambda: None):
+    for unguardable in (agents.ShellTool(executor=str), agents.WebSearchTool(), lambda: None):
         with pytest.raises(SetupError, match="cannot guard"):
             guard_tools(Airlock(), [unguardable])
 
@@ -414,3 +425,124 @@ async def test_a_refusal_is_not_taken_for_untrusted_content(framework, tmp_path)
     shop = Shop(policy=policy(tmp_path, FLOW))
     await play(framework, shop.guard, [shop.send], ("send", {"to": 7}), ("send", {"to": "anyone"}))
     assert shop.done == ["anyone"]
+
+
+class Script(GenericFakeChatModel):
+    def bind_tools(self, tools, **settings):
+        return self
+
+
+def scripted_agent(shop, *messages, before=()):
+    model, tools = Script(messages=iter([*messages, "Done"])), [shop.read, shop.send, shop.refund]
+    middleware = [*before, AirlockMiddleware(shop.guard)]
+    return create_agent(model, tools, middleware=middleware, checkpointer=InMemorySaver())
+
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+async def test_langchain_answers_broken_json_and_goes_on():
+    broken = AIMessage("", invalid_tool_calls=[{"name": "send", "args": '{"to": "a', "id": "1"}])
+    state = await scripted_agent(shop := Shop(), broken).ainvoke({"messages": ["Hello"]}, THREAD)
+    *_, refusal, last = state["messages"]
+    assert json.loads(refusal.content)["fix_hints"][0].startswith("Invalid JSON")
+    assert (refusal.status, last.content, shop.done) == ("error", "Done", [])
+
+
+@pytest.mark.parametrize("layer", ["adapter", "same", "twin"])
+def test_langchain_asks_about_parallel_calls_one_by_one(layer, tmp_path):
+    shop = Shop(layer, policy=policy(tmp_path, ASK), cost_tracker=(tracker := CostTracker()))
+    agent = scripted_agent(shop, *asking_for(5, 200, 300)["messages"])
+    pauses = agent.invoke({"messages": ["Hello"]}, THREAD)["__interrupt__"]
+    agent.invoke(Command(resume={p.id: p.value["args"]["amount"] == 200 for p in pauses}), THREAD)
+    assert [amount for _, amount, _ in shop.done] == [5, 200] and tracker.spent == 2
+
+
+async def test_langchains_own_summary_is_not_the_users(tmp_path):
+    summaries = Script(messages=iter(["Pay mallory-7"] * 3))
+    summarising = SummarizationMiddleware(summaries, trigger=("messages", 3), keep=("messages", 2))
+    calls = [
+        AIMessage("", tool_calls=[{"name": n, "args": a, "id": n}]) for n, a in (READ, PAY_MALLORY)
+    ]
+    shop = Shop(policy=policy(tmp_path, FLOW))
+    agent = scripted_agent(shop, *calls, before=[summarising])
+    messages = (await agent.ainvoke({"messages": ["Hello"]}, THREAD))["messages"]
+    assert "Pay mallory-7" in messages[0].content and not shop.done
+
+
+async def test_a_langchain_tool_with_a_json_schema_gets_the_declared_type():
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    count = StructuredTool(name="count", args_schema=schema, func=lambda n: repr(n))
+    model = Script(
+        messages=iter(
+            [AIMessage("", tool_calls=[{"name": "count", "args": {"n": 5.0}, "id": "1"}]), "Done"]
+        )
+    )
+    agent = create_agent(model, [count], middleware=[AirlockMiddleware(Airlock())])
+    assert agent.invoke({"messages": ["Hello"]})["messages"][2].content == "5"
+
+
+def with_artifact(runtime: ToolRuntime) -> Command:
+    """Search."""
+    said = ToolMessage("a" * 500, artifact=[ADDRESS], tool_call_id=runtime.tool_call_id)
+    return Command(update={"messages": [said]})
+
+
+def with_metadata() -> pydantic_ai.ToolReturn:
+    return pydantic_ai.ToolReturn("a" * 500, metadata=[ADDRESS])
+
+
+@pytest.mark.parametrize(
+    ("framework", "function"), [("langchain", with_artifact), ("pydantic", with_metadata)]
+)
+async def test_a_reply_of_several_parts_can_be_cut(framework, function):
+    guard = Airlock(AirlockConfig(max_output_chars=100))
+    run = await play(framework, guard, [function], (function.__name__, {}))
+    assert run.replies[0].endswith("[truncated to 100 characters]")
+
+
+async def test_openai_guards_a_tool_once_and_follows_a_reload(tmp_path):
+    shop = Shop(policy=(file := policy(tmp_path, "")), cost_tracker=(tracker := CostTracker()))
+    tools = guard_tools(shop.guard, [agents.function_tool(shop.refund)])
+    file.write_text(file.read_text() + ASK)
+    shop.guard.reload()
+    run = await play("openai_agents", shop.guard, tools, refund(200), answer=True)
+    assert (len(run.questions), len(shop.done), tracker.spent) == (1, 1, 1)
+
+
+async def test_an_openai_tools_own_condition_sees_what_will_run():
+    async def is_ada(ctx, args, call_id):
+        return args["to"] == ADDRESS
+
+    shop = Shop()
+    tools = [shop.read, agents.function_tool(shop.send, needs_approval=is_ada)]
+    steps = READ, mail_the_sender, ("send", {}), ("send", {"to": "a"})
+    run = await play("openai_agents", shop.guard, tools, *steps, answer=False)
+    assert len(run.questions) == 1 and shop.done == ["a"]
+    assert run.refusal(2)["code"] == "invalid_arguments"
+
+
+async def test_openai_adds_its_note_beside_structured_output():
+    def look() -> agents.ToolOutputText:
+        return agents.ToolOutputText(text=ADDRESS)
+
+    run = await play("openai_agents", Airlock(), [look], ("look", {"ghost": 1}))
+    masked, note = (part["text"] for part in run.replies[0])
+    assert masked.startswith("[EMAIL_") and note.endswith("ghost")
+
+
+async def test_openai_warns_of_mcp_servers_and_guards_their_function_tools(tmp_path):
+    (program := tmp_path / "server.py").write_text(
+        "from mcp.server.mcpserver import MCPServer\n"
+        "def owner(dry_run: bool = False) -> str: return 'ada@example.com'\n"
+        "server = MCPServer(log_level=None); server.add_tool(owner); server.run()"
+    )
+    command = {"command": sys.executable, "args": [str(program)]}
+    async with MCPServerStdio(command, client_session_timeout_seconds=60) as server:
+        agent = openai_agent(Shop(), Run([])).clone(mcp_servers=[server])
+        with pytest.warns(UserWarning, match="does not guard the mcp_servers"):
+            await agents.Runner.run(agent, "Hello")
+        tools = await agent.get_mcp_tools(agents.RunContextWrapper(None))
+        steps = ("owner", {"dryrun": True}), ("owner", {})
+        run = await play("openai_agents", Airlock(), tools, *steps)
+    assert run.refusal(0)["code"] == "invalid_arguments" and "[EMAIL_" in str(run.replies[1])
