@@ -30,7 +30,7 @@ _USE = rf"{_SKIP}|(?<![\w\])]\.)\b(args|caller|tool|now)\b(?:\.(\w+)\b(?!\s*\())
 _HAS = rf"{_SKIP}|\bhas\(\s*((?:args|caller|tool)(?:\.\w+)+)\s*\)"
 _CONSTANT = rf"{_SKIP}|\b(matches|timestamp|duration|get[A-Z]\w+)\(\s*({_TEXT})\s*\)"
 _NOT_CEL = rf"{_SKIP}|\b(and|or|not|True|False|None)\b|(?<![=!<>])(=)(?!=)"
-_SIDE = r"""(?<![.\w])(?:tool|caller)\.\w+|'[\w -]*'|"[\w -]*"|\[[\w\s,'"]*\]"""
+_SIDE = r"""(?<![.\w])(?:tool|caller)\.\w+|'[\w -]*'|"[\w -]*"|(?<![\w\])])\[[\w\s,'"]*\]"""
 _COMPARISON = rf"({_SIDE})\s*([=!<>]=|[<>]|in\b)\s*({_SIDE})(?!\s*[.+\w])|{_SKIP}"
 _MIXED_NUMBERS = (
     r"'(_[<>=!]=?_|@in|_\?_:_)' applied to '\((\w+, )?(u?int|double), (list\()?(u?int|double)\)"
@@ -98,7 +98,7 @@ def _advice(text: str, cause: str) -> str:
 def _check_comments(text: str) -> None:
     """Where YAML joins lines, a comment takes the following ones with it."""
     for skipped in re.findall(_SKIP, text):
-        if re.match(r"//\s*\w.*\s(&&|\|\|)\s", skipped):
+        if text.endswith(skipped) and re.match(r"//\s*[^\s&|].*(&&|\|\|)", skipped):
             raise SetupError(
                 f"The comment {skipped[:80]!r} hides part of the expression. YAML joins the lines "
                 "of a value unless it starts with |."

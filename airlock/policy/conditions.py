@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 from cel_expr_python import cel
 
@@ -42,11 +42,11 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+@dataclasses.dataclass(unsafe_hash=True)
 class Expression:
-    """Equal to another with the same text."""
-
-    wanted: str
-    types: tuple[str, ...]
+    text: str
+    wanted: ClassVar[str]
+    types: ClassVar[tuple[str, ...]]
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -58,13 +58,13 @@ class Expression:
         self.caller_only = self.uses.keys() <= {"caller", "tool"}
         parameters = self.uses.get("args", set())
         self._parameters = None if "" in parameters else tuple(parameters)  # None: all
-        self._fields = {
-            variable: known if "" in self.uses[variable] else tuple(self.uses[variable])
-            for variable, known in compiler.FIELDS.items()
-            if variable in self.uses
-        }
+        self._caller, self._tool = self._fields("caller"), self._fields("tool")
         self._reads_more = bool(self.uses.keys() - {"args"})
-        self._reads_much = "" in parameters or "metadata" in self._fields.get("caller", ())
+        self._reads_much = "" in parameters or "metadata" in self._caller
+
+    def _fields(self, variable: str) -> tuple[str, ...]:
+        names = self.uses.get(variable, set())
+        return compiler.FIELDS[variable] if "" in names else tuple(names)
 
     def value(self, call: Call, clock: Clock) -> Any:
         """The result. An error comes back as its text. Only what is read is converted."""
@@ -80,9 +80,9 @@ class Expression:
                         large = True
                 elif name in (call.tool.parameters.names or ()):
                     args[name] = None
-            data = {"args": args}
-            if self._reads_more:
-                data |= self._surroundings(call, clock)
+            data = (
+                self._with_surroundings(args, call, clock) if self._reads_more else {"args": args}
+            )
             if large:
                 return self._evaluate(None, data).value()
             if not (turns := _thread.turns):
@@ -91,20 +91,15 @@ class Expression:
         except Exception as error:
             return str(error)
 
-    def _surroundings(self, call: Call, clock: Clock) -> dict[str, Any]:
-        data: dict[str, Any] = {}
-        for variable, names in self._fields.items():
-            fields = _tool_fields(call.tool) if variable == "tool" else vars(call.context)
-            data[variable] = {name: to_cel(fields[name]) for name in names}
+    def _with_surroundings(self, args: dict[str, Any], call: Call, clock: Clock) -> dict[str, Any]:
+        data: dict[str, Any] = {"args": args} if "args" in self.uses else {}
+        if self._caller:
+            data["caller"] = {name: to_cel(getattr(call.context, name)) for name in self._caller}
+        if self._tool:
+            data["tool"] = _tool_fields(call.tool, self._tool)
         if "now" in self.uses:
             data["now"] = datetime.fromtimestamp(clock(), UTC)
         return data
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and other.text == self.text
-
-    def __hash__(self) -> int:
-        return hash(self.text)
 
     def __repr__(self) -> str:
         return repr(self.text)
@@ -209,17 +204,18 @@ def _to_double(exact: Decimal) -> Any:
         return int(exact)
     near = float(exact)
     shown = Decimal(repr(near))
-    return (
-        near if shown == exact else math.nextafter(near, math.inf if exact > shown else -math.inf)
-    )
+    if shown == exact:
+        return near
+    return math.nextafter(near, math.inf if exact > shown else -math.inf)
 
 
 @lru_cache(maxsize=1024)
-def _tool_fields(tool: Tool) -> dict[str, Any]:
+def _tool_fields(tool: Tool, names: tuple[str, ...]) -> dict[str, Any]:
     """An undeclared fact reads as what the firewall takes it to be."""
     facts = tool.facts
     lists = dict.fromkeys(("once", "untrusted_fields", "name_fields", "user_targets", "urls"), ())
     undeclared = {"effect": "write", "output": "untrusted", "cost": 1, "sandbox": False}
     undeclared |= {"private": False, "idempotent": facts.effect == "read", **lists}
     named = {"name": tool.name, "capabilities": capability_names(facts.capabilities)}
-    return vars(facts) | undeclared | facts.declared | named
+    fields = vars(facts) | undeclared | facts.declared | named
+    return {name: to_cel(fields[name]) for name in names}

@@ -146,6 +146,8 @@ class _Builder:
     def _value(self, event: Any, level: int) -> Any:
         line, before = event.start_mark.line + 1, self._values
         self._values += 1
+        if self._values > MOST_VALUES:
+            raise _Unreadable(line, f"The file has more than {MOST_VALUES:,} values.")
         if level > MOST_LEVELS:
             raise _Unreadable(line, f"The file is nested more than {MOST_LEVELS} levels deep.")
         if isinstance(event, events.AliasEvent):

@@ -182,10 +182,8 @@ def _named(forms: Sequence[Any], keys: Sequence[str]) -> Iterator[tuple[Any, Any
 def _rules(forms: Sequence[RuleForm]) -> Iterator[Rule]:
     for form, effect, name in _named(forms, RuleForm.exactly_one):
         tools, roles = Globs(tuple(getattr(form, effect))), form.roles and tuple(form.roles)
-        approvers, when, source = tuple(form.approvers or ()), form.when, form.source
-        yield Rule(
-            name, effect, tools, roles, form.hours, when, approvers, form.hint, source=source
-        )
+        asking = tuple(form.approvers or ()), form.hint
+        yield Rule(name, effect, tools, roles, form.hours, form.when, *asking, source=form.source)
 
 
 def _limits(forms: Sequence[LimitForm]) -> Iterator[Limit]:

@@ -10,7 +10,7 @@ from typing import Any
 from airlock.core.facts import Facts
 from airlock.core.spelling import did_you_mean, nearest
 from airlock.core.tool import Tool
-from airlock.policy.document import Mistake, mistake_at, read_document
+from airlock.policy.document import Mistake, line_of, read_document
 from airlock.policy.model import SecurityPolicy
 from airlock.policy.rules import Limit, Rule, glob_matches
 
@@ -27,9 +27,9 @@ def warnings_about(
         if each.source
         for message in lint.of_entry(each)
     ]
-    general = list(lint.of_policy())
-    if general and policy.file and (table := read_document(policy.file, [])):
-        found += [mistake_at(table, path, text) for path, text in general]
+    if policy.file and (general := list(lint.of_policy())):
+        table = read_document(policy.file, [])
+        found += [Mistake(policy.file, line_of(table, path), text) for path, text in general]
     return sorted(set(found))
 
 

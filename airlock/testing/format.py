@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from airlock.core.errors import Code, SetupError
 from airlock.policy.document import Table
@@ -26,15 +26,11 @@ from airlock.policy.forms import (
     listed,
     one_of,
     read_by,
-    to_text,
 )
 from airlock.testing.tester import START, to_time
 
 MOST_TIMES = 1_000_000
-
-
-def _to_decider(key: str, value: object) -> bool | str:
-    return value is True or to_text(key, value)
+_ANYONE = "*"  # who may decide
 
 
 def _to_arguments(key: str, value: object) -> object:
@@ -46,7 +42,12 @@ def _to_arguments(key: str, value: object) -> object:
 Caller = Annotated[str, declared("caller")]
 Moment = Annotated[float, read_by(to_time, type="string")]
 Arguments = Annotated[Any, read_by(_to_arguments, type=["object", "string"])]
-Decider = Annotated[bool | str, read_by(_to_decider, type=["boolean", "string"])]
+Decider = Annotated[
+    str,
+    declared("caller", _ANYONE),
+    BeforeValidator(lambda value: _ANYONE if value is True else value),
+    WithJsonSchema({"type": ["boolean", "string"]}),
+]
 Cells = dict[Caller, Many[Annotated[str, declared("call")]]]
 _ACTIONS = ("call", "user", "wait", "approve", "reject", "finish")
 
@@ -115,7 +116,7 @@ class CaseForm(StepForm):
             reading.note(table, key, f"{key} is a step of its own: put it under steps.")
 
 
-class MatrixForm(Located):
+class MatrixForm(Form):
     """Every caller makes every call. What is not listed must be denied."""
 
     may_be_blank = ("allow", "ask")

@@ -8,7 +8,9 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -84,16 +86,26 @@ def _read_listing(path: Path) -> list[Any]:
     return tools
 
 
+def _forget_namesake(package: str, folders: list[str]) -> None:
+    """Two folders of tests may each have an `app.py` of their own."""
+    wanted = getattr(PathFinder.find_spec(package, folders), "origin", None)
+    loaded = getattr(sys.modules.get(package), "__file__", None)
+    if wanted and loaded and os.path.realpath(wanted) != os.path.realpath(loaded):
+        for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+            del sys.modules[name]
+
+
 def _import_guard(module: str, name: str, folder: str) -> Airlock:
     if module.endswith(".py"):
         folder, module = os.path.split(os.path.join(folder, module.removesuffix(".py")))
     # They stay on the path, as under pytest: the module may import its neighbours later.
-    for each in (os.getcwd(), os.path.abspath(folder)):
-        if each not in sys.path:
-            sys.path.insert(0, each)
+    folders = [os.path.abspath(folder), os.getcwd()]
+    sys.path[:] = dict.fromkeys([*folders, *sys.path])
     try:
         importlib.invalidate_caches()
-        members = vars(importlib.import_module(module))
+        _forget_namesake(module.partition(".")[0], folders)
+        with redirect_stdout(sys.stderr):  # or it would spoil `--json`
+            members = vars(importlib.import_module(module))
     except (Exception, SystemExit) as error:
         raise SetupError(f"Importing {module} failed: {type(error).__name__}: {error}") from None
     guards = {key: value for key, value in members.items() if isinstance(value, Airlock)}

@@ -125,15 +125,14 @@ class Suite:
         return Result(self.file, case.line, case.name, None, list(dict.fromkeys(notes)))
 
     def _take(self, step: StepForm, name: str | None) -> Outcome | None:
-        tester, caller = self.tester, self._caller(name)
+        tester, caller = self.tester, self._callers[name] if name else ANONYMOUS
         if step.call:
             args, returns = plain(step.args), plain(step.returns)
             return tester.call(
                 step.call, args, caller, returns=returns, raises=step.raises, running=step.running
             )
         if decider := step.approve or step.reject:
-            by = None if decider is True else self._caller(str(decider))
-            return tester.approve(by, approved=bool(step.approve))
+            return tester.approve(self._callers.get(decider), approved=bool(step.approve))
         if step.user:
             tester.user(step.user, caller)
         elif step.finish:
@@ -141,11 +140,6 @@ class Suite:
         elif step.wait:
             tester.wait(step.wait)
         return None
-
-    def _caller(self, name: str | None) -> AirlockContext:
-        if name is not None and name not in self._callers:
-            raise SetupError(f"Unknown caller {name!r}.{did_you_mean(name, self._callers)}")
-        return ANONYMOUS if name is None else self._callers[name]
 
 
 def _read(file: str) -> tuple[Table, SuiteForm]:

@@ -112,6 +112,16 @@ def test_test():
     assert "p.test.yaml:2: error:" in airlock("test", status=2)
 
 
+def test_each_folder_of_tests_gets_its_own_module():
+    for name, tool in (("a", "get_order"), ("b", "get_invoice")):
+        Path(name).mkdir()
+        Path(name, "shop_tools.py").write_text(MODULE.replace("get_order", tool) + "print('up')")
+        call = f"call: {tool}, args: {{order_id: A1, day: 2027-01-04}}, expect: allow"
+        text = f"policy: read-only\ntools: shop_tools:guard\ntests: [{{{call}}}]"
+        Path(name, "p.test.yaml").write_text(text)
+    assert airlock("test", "--json")["passed"] == 2
+
+
 def test_explain():
     report = airlock("explain", "p.yaml", "refund", '{"amount": 200}', "--role=support", "--json")
     assert (report["effect"], report["rule"]) == ("ask", "large")

@@ -79,6 +79,7 @@ def holds(text, **args):
         ("tool.risk in ['low', 'high'] && tool.effect != 'wr' + 'ong' && caller.roles != []", 0),
         ("args.x == \"tool.risk == 'odd'\"", "tool.risk == 'odd'"),
         ("args.x.matches(r'\\bb\\b') // a word\n&& args.x.matches('\\\\bb')", "a b"),
+        ("args['x'] == tool.risk // this || that\n&& args.x in ['high'] // && false", "high"),
         ("now.getHours('Europe/Paris') == 11", 0),
     ],
     ids=lambda value: str(value)[:30] if isinstance(value, str) else "",

@@ -120,6 +120,7 @@ def test_the_matrix_denies_what_it_does_not_list(suite):
         ("tests: [{call: get, expect: dney}]", "Did you mean 'deny'"),
         ("tests: [{call: get, expect: deny, times: 0}]", "at least 1"),
         ("tests: [{as: agnet, call: get, expect: deny}]", "Did you mean 'agent'"),
+        ("tests: [{steps: [{approve: manger, expect: deny}]}]", "Did you mean 'manager'"),
         ("tests: [{at: noon, call: get, expect: deny}]", "must be a time"),
         ("matrix: {calls: {get: {}}, allow: {agent: gte}}", "Did you mean 'get'"),
         ("matrix: {calls: {get: {}}, allow: {agnet: get}}", "Did you mean 'agent'"),
