@@ -83,10 +83,10 @@ def _gather(
     """Read each file once, and put it after those that it includes."""
     real, table = os.path.realpath(file), read_document(file, reading.mistakes)
     for index, name in enumerate(listed(entry(table, "include")) or ()):
-        if table is None or not isinstance(name, str):
+        if table is None or type(name) not in (str, int):  # the form reports it
             continue
         try:
-            other = find_policy(name, os.path.dirname(real if os.path.islink(file) else file))
+            other = find_policy(str(name), os.path.dirname(real if os.path.islink(file) else file))
             if os.path.realpath(other) in (*above, real):
                 raise PolicyError(f"Including {name!r} makes a cycle: it leads back to this file.")
             if len(above) >= _DEEPEST_INCLUDE:

@@ -12,7 +12,7 @@ from airlock.core.spelling import did_you_mean, nearest
 from airlock.core.tool import Tool
 from airlock.policy.document import Mistake, line_of, read_document
 from airlock.policy.model import SecurityPolicy
-from airlock.policy.rules import Limit, Rule, glob_matches
+from airlock.policy.rules import Limit, Rule, glob_matches, is_glob
 
 
 def warnings_about(
@@ -44,7 +44,7 @@ class _Lint:
         self._roles = dict(policy.roles)
         named = dict.fromkeys([*dict(policy.facts), *self._allowed.entries])
         self._known = named if tools is None else tools  # the names and globs that stand for tools
-        self._names = dict.fromkeys(filter(_is_name, self._known))
+        self._names = dict.fromkeys(name for name in self._known if not is_glob(name))
 
     def of_entry(self, entry: Rule | Limit) -> Iterator[str]:
         for pattern in _patterns(entry):
@@ -160,11 +160,11 @@ class _Index:
         for entry in entries:
             for pattern in _patterns(entry):
                 self.entries.setdefault(pattern, []).append(entry)
-        self._globs = [pattern for pattern in self.entries if not _is_name(pattern)]
+        self._globs = [pattern for pattern in self.entries if is_glob(pattern)]
 
     def near(self, pattern: str) -> Iterator[tuple[str, Any]]:
         """At least the patterns that share a tool with `pattern`, each with its entry."""
-        for own in [pattern, *self._globs] if _is_name(pattern) else self.entries:
+        for own in self.entries if is_glob(pattern) else [pattern, *self._globs]:
             yield from ((own, entry) for entry in self.entries.get(own, ()))
 
 
@@ -182,20 +182,16 @@ def _patterns(entry: Rule | Limit) -> tuple[str, ...]:
     return getattr(entry.tools, "patterns", ())
 
 
-def _is_name(pattern: str) -> bool:
-    return not re.search(r"[*?[]", pattern)
-
-
 def _covers(wide: str, narrow: str) -> bool:
     """Whether `wide` surely matches all that `narrow` does."""
-    if wide == narrow or _is_name(narrow):
+    if wide == narrow or not is_glob(narrow):
         return glob_matches(narrow, wide)
     return wide == "*" or (not re.search(r"[?[]", wide + narrow) and fnmatchcase(narrow, wide))
 
 
 def _overlap(one: str, other: str) -> bool:
     """Whether some name might match both."""
-    if _is_name(one) or _is_name(other):
+    if not (is_glob(one) and is_glob(other)):
         return glob_matches(one, other) or glob_matches(other, one)
     a, b = (re.split(r"[*?[\]]", each) for each in (one, other))
     starts = a[0].startswith(b[0]) or b[0].startswith(a[0])

@@ -24,9 +24,13 @@ class Source(NamedTuple):
     line: int
 
 
+def is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern or "[" in pattern
+
+
 def glob_matches(name: str, pattern: str) -> bool:
     # Most patterns are plain names, and `fnmatchcase` would compile each one.
-    return name == pattern or (not set(pattern).isdisjoint("*?[") and fnmatchcase(name, pattern))
+    return name == pattern or (is_glob(pattern) and fnmatchcase(name, pattern))
 
 
 @dataclass(frozen=True)

@@ -201,6 +201,7 @@ def test_every_mistake_is_reported_at_once(load):
         ("directories: [{path: /srv/*}]", "is a pattern"),
         ("masking: {patterns: {ticket: '(?=a)'}}", "RE2"),
         ("include: nowhere.yaml", "no policy file"),
+        ("include: 2027", "no policy file"),
         ("include: policy.yaml", "cycle"),
         ("a: " + "[" * 5000, "levels deep"),
         ("#" * (MOST_BYTES + 1), "too large"),
