@@ -8,6 +8,7 @@ knows the agent's own input when it comes back, and `session` keeps it all in th
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from io import IOBase
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -40,7 +41,7 @@ class Flow:
         self._asks = policy.untrusted == "ask"
         self._listed = frozenset(map(values.normal, policy.trusted))
         self._store, self._now = store, now
-        self._targets: Targets | None = None
+        self._targets_of = lru_cache(maxsize=1)(Targets)  # a Flow serves one tool
         self._passed_to: WeakKeyDictionary[Call, list[str]] = WeakKeyDictionary()
 
     def trust(self, context: AirlockContext, text: str) -> None:
@@ -61,7 +62,7 @@ class Flow:
             error = "Flow control needs a session, and this call has none."
             hint = "Do not retry: the host must set a session id, which arguments cannot supply."
             raise Refusal("identity_required", error, hint, rule="flow")
-        targets = self._targets_of(call)
+        targets = self._targets_of(call.tool)
         if not targets.concern(call):
             return
         session = Session(self._store, self._now, call.context)
@@ -79,7 +80,7 @@ class Flow:
     def starting(self, call: Call) -> None:
         """Note what the call passes in and writes, before any result can hold it."""
         passed = self._passed(call)
-        if passed and not self._targets_of(call).reads and (ledger := self._open(call.context)):
+        if passed and call.tool.facts.effect != "read" and (ledger := self._open(call.context)):
             ledger.add_written(passed)
 
     def record(self, call: Call) -> None:
@@ -114,7 +115,7 @@ class Flow:
     def _passed(self, call: Call) -> list[str]:
         """Kept from the first time of asking, since a tool may change its arguments."""
         if (passed := self._passed_to.get(call)) is None:
-            chosen = self._targets_of(call).values(call).values()
+            chosen = self._targets_of(call.tool).values(call).values()
             passed = self._passed_to[call] = [text for texts in chosen for text in texts]
         return passed
 
@@ -125,12 +126,6 @@ class Flow:
         session = Session(self._store, self._now, context)
         session.keep_alive()
         return Ledger(session, self._listed)
-
-    def _targets_of(self, call: Call) -> Targets:
-        targets = self._targets
-        if targets is None or targets.tool is not call.tool:
-            targets = self._targets = Targets(call.tool)
-        return targets
 
 
 class StreamLabels:

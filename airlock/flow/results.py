@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from airlock.core.facts import Facts
 from airlock.core.plain import plain
@@ -21,6 +22,8 @@ Path = tuple[str, ...]
 
 def text_of(value: object) -> str:
     """A scalar as text; 20, 20.0 and Decimal("20.00") read alike."""
+    if type(value) is str:
+        return value
     if isinstance(value, float | Decimal):
         digits = str(value)
         is_fraction = "." in digits and "e" not in digits.lower()
@@ -55,6 +58,15 @@ def _is_among(path: Path, fields: frozenset[Path]) -> bool:
     return any(path[start:] in fields for start in range(len(path)))
 
 
+class _Place(NamedTuple):
+    """Where in a result a value stands, and what the facts say of it there."""
+
+    path: Path
+    trusted: bool
+    named: bool = False
+    doubted: bool = False  # inside one of `untrusted_fields`
+
+
 class Parts:
     """The texts of one result. An error has no fields: it is as trusted as the whole tool."""
 
@@ -68,14 +80,12 @@ class Parts:
         self._doubted = _paths(facts.untrusted_fields or ())
         self._naming = _paths(facts.name_fields or ())
         self._seen: dict[tuple[int, bool], object] = {}
-        self._steps: dict[tuple[Path, str], tuple[Path, bool, bool]] = {}
+        self._entered: dict[tuple[_Place, str], _Place] = {}
         trusted = facts.output == "trusted" or (facts.output is None and bool(self._doubted))
-        named = () in self._naming
         if isinstance(result, BaseException):
-            result, named = str(result), False
-            self._naming, trusted = frozenset(), trusted and not self._doubted
+            result, self._naming, trusted = str(result), frozenset(), trusted and not self._doubted
         try:
-            self._walk([result], (), trusted, named, True)
+            self._walk(result, _Place((), trusted, named=() in self._naming))
         except RecursionError:
             trusted = trusted and not self._doubted
         self._fields -= self._loose  # MCP repeats a text result in a field
@@ -95,80 +105,68 @@ class Parts:
         return set().union(*map(values.whole, self._names))
 
     def _may_be_misspelt(self) -> bool:
-        """Whether the result has none of `untrusted_fields`, or a near miss of one it lacks."""
-        paths = [inner for inner, _, _ in self._steps.values()]
+        """Whether the result has free text but none of `untrusted_fields`, or a near miss."""
+        paths = [place.path for place in self._entered.values()]
         tails = {path[start:] for path in paths for start in range(len(path))}
         if not (missing := self._doubted - tails):
             return False
-        if missing == self._doubted:  # an empty page of results has only keys and counts
-            return not all(map(str.isdigit, self._fields - {key for _, key in self._steps}))
+        if missing == self._doubted and any(len(text.split()) > 2 for text in self._fields):
+            return True
         others = [".".join(tail) for tail in tails - self._doubted]
         return any(nearest(".".join(field), others) for field in missing)
 
-    def _walk(
-        self, items: Iterable[Any], path: Path, trusted: bool, named: bool, may_name: bool
-    ) -> None:
-        for item in items:
-            kind = type(item)
-            if kind is str or kind is bytes:
-                text = item if kind is str else text_of(item)
-                # JSON inside an untrusted field is its author's, and so are its field names.
-                if not (trusted or not path) or (item := _decoded(text)) is None:
-                    self._text(text, path, trusted and bool(path or not self._doubted), named)
-                    continue
-            elif kind is int or kind is float:
-                self._text(text_of(item), path, trusted, named)
-                continue
-            elif item is None or kind is bool:
-                continue
-            inside = opened(item)
-            if inside is None:
-                # An object that cannot be opened may hold an untrusted field.
-                opaque = bool(self._doubted) and not (path and _is_scalar(item))
-                self._text(text_of(item), path, trusted and not opaque, named)
-            elif (id(item), trusted) not in self._seen:
-                self._seen[id(item), trusted] = item
-                if isinstance(inside, list):
-                    self._walk(inside, path, trusted, named, may_name)
-                else:
-                    self._record(inside, path, trusted, named, may_name)
+    def _walk(self, item: object, place: _Place) -> None:
+        if item is None or isinstance(item, bool):
+            return
+        # JSON inside an untrusted field is its author's, and so are its field names.
+        if isinstance(item, str | bytes) and (place.trusted or not place.path):
+            item = _decoded(item)
+        inside = None if isinstance(item, str | int) else opened(item)
+        if inside is None:
+            if self._doubted and _may_hide_fields(item, place):
+                place = place._replace(trusted=False)
+            self._keep(text_of(item), place)
+        elif (id(item), place.trusted) not in self._seen:
+            self._seen[id(item), place.trusted] = item
+            if isinstance(inside, list):
+                for each in inside:
+                    self._walk(each, place)
+            else:
+                for key, each in inside.items():
+                    self._walk(each, self._enter(place, text_of(key)))
 
-    def _record(
-        self, record: Mapping[Any, Any], path: Path, trusted: bool, named: bool, may_name: bool
-    ) -> None:
-        for key, item in record.items():
-            name = key if type(key) is str else text_of(key)
-            if (step := self._steps.get((path, name))) is None:
-                inner = (*path, _spelt(name))
-                step = inner, _is_among(inner, self._doubted), _is_among(inner, self._naming)
-                self._steps[path, name] = step
-            inner, doubted, naming = step
-            if not (self.private and name.isidentifier()):  # a field's name is no secret
-                self._text(name, inner, trusted, named)
-            naming = naming and may_name
-            self._walk((item,), inner, trusted and not doubted, naming, may_name and not doubted)
+    def _enter(self, place: _Place, key: str) -> _Place:
+        if (place, key) not in self._entered:
+            path = (*place.path, _spelt(key))
+            if not (self.private and key.isidentifier()):  # a field's name is no secret
+                self._keep(key, place._replace(path=path))
+            doubted = place.doubted or _is_among(path, self._doubted)
+            named = not place.doubted and _is_among(path, self._naming)
+            self._entered[place, key] = _Place(path, place.trusted and not doubted, named, doubted)
+        return self._entered[place, key]
 
-    def _text(self, text: str, path: Path, trusted: bool, named: bool) -> None:
-        if trusted:
-            (self._fields if path else self._prose).add(text)
+    def _keep(self, text: str, place: _Place) -> None:
+        if place.trusted:
+            (self._fields if place.path else self._prose).add(text)
         elif text:
             self.untrusted.add(text)
-            if not path:
+            if not place.path:
                 self._loose.add(text)
-            if named:
+            if place.named:
                 self._names.add(text)
 
 
-def _decoded(text: str) -> Any:
-    if text.lstrip()[:1] in ("{", "["):
+def _decoded(text: str | bytes) -> object:
+    if text.lstrip()[:1] in ("{", "[", b"{", b"["):
         with suppress(ValueError):
             return json.loads(text)
-    return None
+    return text
 
 
-def _is_scalar(value: object) -> bool:
-    return (
-        isinstance(value, str | int | float | Decimal)
-        or type(value).__module__.partition(".")[0] in ("datetime", "uuid", "pathlib", "ipaddress")
-        or hasattr(value, "_value_")
-    )
+def _may_hide_fields(value: object, place: _Place) -> bool:
+    """True of text outside any record, and of an object that cannot be opened."""
+    if isinstance(value, str | bytes):
+        return not place.path
+    module = type(value).__module__.partition(".")[0]
+    is_scalar = module in ("datetime", "uuid", "pathlib", "ipaddress")
+    return not (is_scalar or isinstance(value, int | float | Decimal | Enum))

@@ -21,8 +21,7 @@ class Targets:
     """What one tool's facts and schema say about its parameters."""
 
     def __init__(self, tool: Tool) -> None:
-        self.tool = tool
-        facts = tool.facts
+        self._tool, facts = tool, tool.facts
         self.reads = facts.effect == "read"
         self.for_user = frozenset(facts.user_targets or ())
         self._all = not self.reads and facts.targets is None and facts.user_targets is None
@@ -41,7 +40,7 @@ class Targets:
         return not self.reads or self._goes_online or any(name in self for name in call.args)
 
     def is_optional(self, parameter: str) -> bool:
-        required = self.tool.input_schema.get("required", ())
+        required = self._tool.input_schema.get("required", ())
         return parameter in self._properties and parameter not in required
 
     def values(self, call: Call) -> dict[str, list[str]]:
@@ -66,7 +65,7 @@ class Targets:
             return
         inside = None if isinstance(value, str) else opened(value)
         if inside is None:
-            if (text := value if type(value) is str else text_of(value)).strip():
+            if (text := text_of(value)).strip():
                 yield text
         elif isinstance(inside, list):
             for item in inside:
@@ -79,12 +78,12 @@ class Targets:
 
     @cached_property
     def _properties(self) -> Mapping[str, Any]:
-        properties: Mapping[str, Any] = self.tool.input_schema.get("properties", {})
+        properties: Mapping[str, Any] = self._tool.input_schema.get("properties", {})
         return properties
 
     @cached_property
     def _field_names(self) -> frozenset[str]:
-        return frozenset(_declared_names(self.tool.input_schema))
+        return frozenset(_declared_names(self._tool.input_schema))
 
 
 def _declared_names(schema: object) -> Iterator[str]:

@@ -342,7 +342,7 @@ def test_a_result_does_not_vouch_for_what_was_written_earlier(desk, written):
         ("record", {"Body": "x@y.test"}, ""),
         ("record", {"bodyy": "x@y.test"}, ""),
         ("record", [("body", "x@y.test")], ""),
-        ("record", {"from": "a", "text": "x@y.test"}, ""),
+        ("record", {"from": "a", "text": "Write to x@y.test"}, ""),
         ("vault", "x@y.test", ""),
     ],
 )
@@ -413,7 +413,8 @@ def test_no_target_is_not_a_vouched_target(desk, to):
     [
         (["subject", "boddy"], {"id": "A1", "subject": None, "body": EVIL}, True),
         (["subject", "msg.bdy"], {"subject": None, "msg": {"body": EVIL}}, True),
-        (["text"], {"id": "A1", "body": EVIL}, True),
+        (["text"], {"id": "A1", "body": f"Write to {EVIL}"}, True),
+        (["body"], {"id": "A1", "owner": "Carol Lee"}, False),
         (["subject", "body"], {"id": "A1", "subject": None}, False),
         (["body"], {"results": [], "total": 0}, False),
         (["body"], [], False),
