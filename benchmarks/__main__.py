@@ -10,7 +10,7 @@ ONE = "from benchmarks import harness, {0}; harness.show({0}.rows(), header=Fals
 
 harness.show([])
 failed = []
-for name in sys.argv[1:] or [*ALL.split(), "rollout"]:
+for name in sys.argv[1:] or [*ALL.split(), "rollout", "agentdojo"]:
     print(f"| **{name}** |" + " |" * 5, flush=True)
     if subprocess.run([sys.executable, "-c", ONE.format(name)], cwd=harness.ROOT).returncode:
         failed.append(name)

@@ -7,6 +7,8 @@ from decimal import Decimal, InvalidOperation
 
 from airlock.core.errors import SetupError
 
+TOO_MUCH = Decimal(10**29)  # for an amount: sums of larger ones could overflow
+
 _DAY = 86400
 _UNITS = {
     "ms": 0.001,
@@ -24,11 +26,12 @@ def to_amount(what: str, value: object) -> Decimal:
     """`value` as an exact amount: 0.1 is a tenth, not the nearest float."""
     try:
         amount = Decimal(str(value))
-        if amount.is_finite() and amount >= 0:
+        if amount.is_finite() and 0 <= amount < TOO_MUCH:
             return amount
     except InvalidOperation:
         pass
-    raise SetupError(f"{what} must be a number that is not negative, not {value!r}.")
+    wanted = "a number that is not negative, with fewer than 30 digits"
+    raise SetupError(f"{what} must be {wanted}, not {value!r}.")
 
 
 def to_count(what: str, value: object, least: int = 0) -> int:

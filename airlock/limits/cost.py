@@ -31,7 +31,7 @@ def price(cost: Cost | None) -> Step:
         try:
             call.cost = cost_of(declared, call.args)
         except SetupError:
-            error = "The cost of this call is negative or is not a number."
+            error = "The cost of this call is negative, huge or not a number."
             raise Refusal("budget_exceeded", error, "Send amounts that are zero or more.") from None
 
     return step

@@ -13,6 +13,7 @@ from airlock.core.claims import Budget, Key, Lease, Rate
 from airlock.core.context import AirlockContext
 from airlock.core.errors import DO_NOT_RETRY, Refusal
 from airlock.core.ports import Now, Store
+from airlock.core.quantities import TOO_MUCH
 from airlock.limits.cost import charge
 from airlock.policy.rules import Clock, Limit
 from airlock.policy.shadow import in_shadow
@@ -42,9 +43,9 @@ def counter(
 
     def budget(call: Call) -> None:
         amount = limit.of(call, clock) if limit.of else call.cost
-        if amount is None or amount < 0:
-            error = f"The amount for the budget {limit.id} is negative or is not a number."
-            hint = "Send an amount that is zero or more."
+        if amount is None or not 0 <= amount < TOO_MUCH:
+            error = f"The amount for the budget {limit.id} is negative, huge or not a number."
+            hint = "Send an amount from zero up to the budget."
             raise Refusal("budget_exceeded", error, hint, rule=limit.id)
         claim = Budget(key_for(call.context), Decimal(limit.size), amount, limit.seconds)
         if limit.of:

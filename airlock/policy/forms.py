@@ -30,7 +30,6 @@ from airlock.policy.document import Mistake, Table, mistake_at
 from airlock.policy.rules import Source
 
 VERSION = 1
-_MOST_DIGITS = 30
 Item = TypeVar("Item")
 
 
@@ -97,12 +96,6 @@ def legible(text: str) -> str:
     return text
 
 
-def _to_amount(what: str, value: object) -> Decimal:
-    if abs((amount := to_amount(what, value)).adjusted()) >= _MOST_DIGITS:
-        raise SetupError(f"{what} must have fewer than {_MOST_DIGITS} digits, not {_shown(value)}.")
-    return amount
-
-
 def _to_flag(what: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise SetupError(f"{what} must be true or false, not {_shown(value)}.")
@@ -145,7 +138,7 @@ Name = Annotated[str, read_by(to_name, type="string")]
 Flag = Annotated[bool, read_by(_to_flag, type="boolean")]
 Count = Annotated[int, read_by(to_count, type="integer", minimum=0)]
 Positive = Annotated[int, read_by(partial(to_count, least=1), type="integer", minimum=1)]
-Amount = Annotated[Decimal, read_by(_to_amount, type=["number", "string"], minimum=0)]
+Amount = Annotated[Decimal, read_by(to_amount, type=["number", "string"], minimum=0)]
 Seconds = Annotated[float, read_by(to_seconds, type=["number", "string"])]
 Version = Annotated[int, read_by(_to_version, const=VERSION)]
 

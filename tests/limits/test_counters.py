@@ -172,3 +172,15 @@ async def test_a_cancelled_call_frees_its_place_only_when_it_has_ended():
     async with asyncio.timeout(10):
         while guard.check("slow").effect != "allow":
             await asyncio.sleep(0.01)
+
+
+def test_an_astronomical_amount_exceeds_a_budget(tmp_path):
+    (path := tmp_path / "p.yaml").write_text(
+        "default: allow\nlimits: [{id: sum, tools: a, budget: 5, of: args.x}]"
+    )
+    guard = Airlock(policy=path, cost_tracker=CostTracker())
+
+    def pay(x: Decimal): ...
+
+    for tool in (guard.tool("a")(pay), guard.tool("b", cost=lambda args: args["x"])(pay)):
+        assert tool("1e999999999").code == "budget_exceeded"
