@@ -46,6 +46,14 @@ def log(size=MB):
     return "\n".join(lines)[:size]
 
 
+def contact(n):
+    return {
+        "email": f"u{n}.x@example.com",
+        "phone": f"+1 415 555 {1000 + n}",
+        "ssn": f"536-22-{1000 + n}",
+    }
+
+
 def results():
     rows = [
         {"id": n, "name": f"Widget {n}", "price": n * 1.5, "note": "In stock at the warehouse"}
@@ -54,6 +62,7 @@ def results():
     return {
         "100 rows, clean": rows,
         "100 rows, an address in each": [r | {"email": f"u{r['id']}.x@example.com"} for r in rows],
+        "100 rows, three findings in each": [r | contact(r["id"]) for r in rows],
         "1 MB of prose": prose(),
         "1 MB of source code": source_code(),
         "1 MB of log": log(),

@@ -1,7 +1,8 @@
 """Personal data and secrets become placeholders on their way out.
 
-`detector` finds them in text, with the rules in `credentials`, `addresses` and `digits`. `text`,
-`values` and `streams` replace them, `placeholders` restores them, and `masker` serves a call.
+`detector` finds them in text, with the rules in `credentials`, `addresses` and `digits`, and
+`tables` by their headings. `text`, `values` and `streams` replace them, `placeholders` restores
+them, and `masker` serves a call.
 """
 
 from __future__ import annotations
@@ -48,13 +49,12 @@ def scan(text: str, kinds: Iterable[str] | None = None) -> list[Finding]:
     if not isinstance(text, str):
         raise TypeError(f"scan takes text, not {type(text).__name__}; mask takes any value.")
     finder = _detector(kinds)
-    findings, offset = [], 0
-    for piece, spans in Scanner(finder, dict(registered) if SECRET in finder.kinds else {}).read(
-        text
-    ):
-        findings += [Finding(offset + start, offset + end, kind) for start, end, kind in spans]
-        offset += len(piece)
-    return findings
+    scanner = Scanner(finder, dict(registered) if SECRET in finder.kinds else {})
+    return [
+        Finding(offset + start, offset + end, kind)
+        for offset, _, spans in scanner.read(text)
+        for start, end, kind in spans
+    ]
 
 
 def mask(value: Any, kinds: Iterable[str] | None = None) -> Any:

@@ -8,42 +8,44 @@ from airlock.masking import labels
 from airlock.masking.kinds import SECRET, Rule, Span, lazy, words
 from airlock.masking.view import MASKED, QUOTES, UNSPACED
 
+_Q = f"[{QUOTES}]"
+
 # What a token starts with, and the rest of it.
 _FORMATS = {
-    "AKIA|ASIA|ABIA|ACCA": r"[A-Z0-9]{16}\b",  # AWS
+    "AKIA|ASIA|ABIA|ACCA|A3T[A-Z0-9]": r"[A-Z0-9]{16}\b",  # AWS
     "ABSK|bedrock-api-key-": r"[\w+/=]{60,}",
     "gh[pousr]_|github_pat_": r"\w{20,}",
-    "gl(?:pat|dt|rt|ptt|cbt|ft|oas|soat|imt|agent)-|GR1348941": r"[\w-]{18,}(?:\.\w\w\.\w+)?",
+    "gl(?:pat|dt|rt|ptt|cbt|ft|ffct|oas|soat|imt|agent)-": r"[\w-]{18,}(?:\.\w\w\.?\w{7,})?",
     "xox[abcdeoprs]-|xoxe\\.xox[bp]-|xapp-": r"[\w-]{10,}",  # Slack
     "[sr]k_(?:live|test|prod)_|whsec_": r"[\w+/=]{10,}",  # Stripe
     "sk-": r"[\w-]{20,}",  # OpenAI, Anthropic and those who follow them
     "AIza|GOCSPX-|1//0|ya29\\.": r"[\w-]{24,}(?:\.[\w-]{8,})*",  # Google
     "SG\\.": r"[\w-]{16,}\.[\w-]{16,}",  # SendGrid
-    "SK|key-|dapi|dose": r"[0-9a-f]{32}(?:-\d)?\b",  # Twilio, Mailgun, Databricks
+    "SK|key-|dapi|dose": r"[0-9a-fA-F]{32}(?:-\d)?\b",  # Twilio, Mailgun, Databricks
     "pypi-Ag|dckr_(?:pat|oat)_|sq0(?:atp|csp|idp)-|sntry[su]_|sl\\.[uB]": r"[\w.+/=-]{20,}",
     "hv[sbr]\\.|dp\\.(?:pt|st|sa|ct)\\.|dt0c01\\.|pat-(?:na|eu)1-|sk\\.eyJ": r"[\w.-]{22,}",
-    "ATATT3|ATCTT3|ATBB|EAA[A-Z]|AKCp|cmVmdGtu|LS0tLS1CRUdJTi[B][SPEO]": r"[\w+/=-]{28,}",
-    "AGE-SECRET-KEY-1|PMAK-|NRAK-|NRII-|LTAI|CCIPAT_|FlyV1 fm2_|fo1_": r"[\w+/=-]{20,}",
+    "ATATT3|ATCTT3|ATBB|EAA[A-Z]|AKCp|eyJrIjoi|cmVmdGtu|LS0tLS1CRUdJTi[B][SPEO]": r"[\w+/=-]{28,}",
+    "AGE-SECRET-KEY-1|PMAK-|NRAK-|NRII-|LTAI|CCIPAT_|GR1348941|fo1_": r"[\w+/=-]{20,}",
+    "fm[12][ar]?_|glc_|ops_eyJ|FLWSECK|EZ[AT]K|CLOJARS_|duffel_(?:live|test)_": r"[\w+/=-]{32,}",
+    "A3-": r"[A-Z0-9]{6}(?:-[A-Z0-9]{5,11}){4,5}",  # 1Password
+    "sha256~|p8e-|fio-u-|tk-us-": r"[\w=-]{32,}",  # OpenShift, Adobe, Frame.io, Scalingo
     "xkeysib-|xsmtpsib-|tskey-|pplx-|xai-|nvapi-|tvly-|pul-|fc-|pa-|rk-": r"[\w-]{30,}",
     """npm_ hf_ api_org_ gsk_ r8_ sk_ re_ do[opr]_v1_ shp(?:at|ca|pa|ss)_ lin_(?:api|oauth)_ ntn_
-    secret_ sbp_ sb_secret_ gl(?:sa|c)_ pscale_(?:tkn|pw|oauth)_ rubygems_ figd_ nfp_ lsv2_ pcsk_
-    sq[apu]_ ops_eyJ rnd_ bkua_ hrku- HRKU- vc[piak]_ napi_ e2b_ wandb_v1_ sgp_ pnu_ cfut_
+    secret_ sbp_ sb_secret_ glsa_ pscale_(?:tkn|pw|oauth)_ rubygems_ figd_ nfp_ lsv2_ pcsk_
+    sq[apu]_ rnd_ bkua_ hrku- HRKU- vc[piak]_ napi_ e2b_ wandb_v1_ sgp_ pnu_ cfut_ rdme_
+    shippo_(?:live|test)_
     """: r"[\w-]{24,}=*",
     "pat[A-Za-z0-9]{14}\\.": r"[0-9a-f]{64}",  # Airtable
     "eyJ": r"[\w-]{8,}={0,2}\.[\w-]{2,}={0,2}\.[\w-]*(?:\.[\w-]+){0,2}|[\w-]{8,}(?:\.[\w-]*){4}",
 }
 
 
-def _prefixes(listed: str) -> str:
-    return "|".join(listed.split()) if "\n" in listed else listed
-
-
-_FORMAT = lazy(
-    "(?a)" + "|".join(f"(?:{_prefixes(start)})({rest})" for start, rest in _FORMATS.items())
-)
+_STARTS = ["|".join(start.split()) for start in _FORMATS]
+_FORMAT = lazy("(?a)" + "|".join(map("(?:{})({})".format, _STARTS, _FORMATS.values())))
 _GENERATED = lazy(
     r"[a-z][A-Z][a-z]?[A-Z]|\d[A-Za-z]+\d|[A-Za-z]\d+[A-Za-z]{2}|\d{6}|[A-Za-z\d]{24}"
 )
+_JOINED_WORDS = lazy(r"(?:[A-Za-z\d]{1,14}+_){2,}+[a-z_]+")
 _BEGINS_NAMES = lazy(r"(?:[a-z]{2,3}|secret|napi|rubygems|tvly|tskey|pplx)[-_]|hv|sl\.|ATBB|LTAI")
 
 
@@ -53,36 +55,44 @@ def _provider_token(text: str, start: int, _: int) -> Span | None:
         run = _REST.match(text, start)
         return (start, run.end(), "") if run and len(run[0]) > 256 else None
     token, rest = match[0].rstrip("."), match[match.lastindex or 0]
-    is_name = _BEGINS_NAMES.fullmatch(match[0].removesuffix(rest)) and not _GENERATED.search(rest)
+    is_name = _BEGINS_NAMES.fullmatch(match[0].removesuffix(rest)) and (
+        _JOINED_WORDS.fullmatch(rest) or not _GENERATED.search(rest)
+    )
     return start, start + len(token), "" if is_name else SECRET
 
 
-# Formats that have no prefix, or that follow fixed text. The group, if any, is the secret.
-_SHAPES = (
-    r"\b(?:bot)?(\d{8,10}:AA[\w-]{30,})",  # Telegram
-    r"\b[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27,}",  # Discord
-    r"\b[0-9a-f]{32}-us\d\d?\b",  # Mailchimp
-    r"\b[\w~.]{3}\dQ~[\w~.-]{31,34}",  # Microsoft Entra
-    r"\b\w{14}\.atlasv1\.[\w=-]{40,}",  # Terraform
-    r"\$2[abxy]\$\d\d\$[\w./]{53}",  # password hashes
-    r"\$(?:argon2(?:id|i|d)\$v=\d+\$[mtp=,\d]+|[156y]|apr1)\$[\w./+$=]{22,}",
-    r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{20,})",
-    r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{30,})",
-    r"(?i:identified (?:with \w+ )?by) '([^'\"\n]+)'",
-    r"\bcurl\b[^\n]{0,200}? (?:-u|--user) ?['\x01]?[\w.@-]+:([^\s'\"\x01]+)",
-    r"\bmysql(?:dump|admin)? (?:[^\n]{0,200}? )?-p'?([^\s'\"\x01-][^\s'\"\x01]{3,})",
-)
-_SHAPE_TRIGGERS = (
-    r"\d:AA[\w-]{8}|\b[MNO][\w-]{23,25}\.[\w-]{6}\.|[0-9a-f]{4}-us\d|\dQ~|\.atlasv1\.|"
-    r"\$(?:2[abxy]|argon2[id]+|[156y]|apr1)\$|hooks\.slack\.com/|/api/webhooks/|"
-    r"(?i:identified (?:with|by)) |"
-    r"\bcurl (?:[^\n]*? )??(?:-u|--user) ?['\x01]?[\w.@-]+:|\bmysql[a-z]* (?:[^\n]*? )??-p\S"
-)
-_SHAPE = lazy("(?a)" + "|".join(_SHAPES))
+_ARGUMENT = r"['\"\x01]?([^\s'\"\x01-][^\s'\"\x01]{3,})"
+# Formats that have no prefix, or that follow fixed text: a telling part for RE2, and the whole.
+# The group, if any, is the secret.
+_SHAPES = {
+    r"\d:AA[\w-]{8}": r"\b(?:bot)?(\d{8,10}:AA[\w-]{30,})",  # Telegram
+    r"\.[\w-]{6}\.[\w-]{27}": r"\b[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27,}",  # Discord
+    r"[0-9a-f]-us\d": r"\b[0-9a-f]{32}-us\d\d?\b",  # Mailchimp
+    r"\dQ~": r"\b[\w~.]{3}\dQ~[\w~.-]{31,34}",  # Microsoft Entra
+    r"\.atlasv1\.": r"\b\w{14}\.atlasv1\.[\w=-]{40,}",  # Terraform
+    r"\$2[abxy]\$": r"\$2[abxy]\$\d\d\$[\w./]{53}",  # password hashes
+    r"\$argon2": r"\$argon2(?:id|i|d)\$v=\d+\$[mtp=,\d]+\$[\w./+$=]{22,}",
+    r"\$(?:[156y]|apr1)\$": r"\$(?:[156y]|apr1)\$[\w./+$=]{22,}",
+    r"hooks\.slack\.com/": r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]{20,})",
+    "/webhookb2/": r"\.webhook\.office\.com/webhookb2/([\w@/-]{60,})",
+    "/api/webhooks/": r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{30,})",
+    "(?i:identified (?:with|by)) ": r"(?i:identified (?:with \w+ )?by) '([^'\"\n]+)'",
+    r"\bcurl (?:[^\n]*? )??(?:-u|--user) ?['\x01]?[\w.@-]+:": (
+        r"\bcurl\b[^\n]{0,200}? (?:-u|--user) ?['\x01]?[\w.@-]+:([^\s'\"\x01]+)"
+    ),
+    r"\bmysql[a-z]* (?:[^\n]*? )??-p\S": (
+        rf"\bmysql(?:dump|admin)? (?:[^\n]{{0,200}}? )??-p{_ARGUMENT}"
+    ),
+    r"\bsshpass -p": rf"sshpass -p ?{_ARGUMENT}",
+    r"\bredis-cli (?:-\w \S+ )*-a ": rf"redis-cli (?:-\w \S{{1,80}} ){{0,3}}-a {_ARGUMENT}",
+    r"[sS]et_?[pP]assword\(": rf"[sS]et_?[pP]assword\((?=['\"\x01]){_ARGUMENT}",
+    r"[aA]uth=?\(['\x22\x01]": rf"[aA]uth=?\({_Q}[\w.@-]+{_Q}, ?(?={_Q}){_ARGUMENT}",
+}
+_SHAPE = lazy("(?a)" + "|".join(_SHAPES.values()))
 
 
 def _shaped_token(text: str, start: int, end: int) -> Span | None:
-    for match in _SHAPE.finditer(text, max(0, start - 40), min(end, start + 200) + 200):
+    for match in _SHAPE.finditer(text, max(0, start - 40), min(end, start + 200) + 300):
         if match.start() <= start < match.end():
             group = match.lastindex or 0
             return None if _is_blank(match[group]) else (*match.span(group), SECRET)
@@ -110,7 +120,11 @@ def _url_password(text: str, start: int, _: int) -> Span | None:
     if not (match := _URL_PASSWORD.match(text, start)):
         return None
     group = match.lastindex or 0
-    if _is_blank(match[group]) or (group == 2 and not _MIXED.match(match[2])):
+    if (
+        _is_blank(match[group])
+        or match[group].endswith("]")
+        or (group == 2 and not _MIXED.match(match[2]))
+    ):
         return None
     return (*match.span(group), SECRET)
 
@@ -142,7 +156,7 @@ def _header(text: str, start: int, end: int) -> Span | None:
     if not match:
         return None
     start, value = match.start(match.lastindex or 0), match[match.lastindex or 0].rstrip(".")
-    is_word = value.lower() in _ORDINARY or _NAMES_A_SECRET.fullmatch(value)
+    is_word = value.lower() in ORDINARY or _NAMES_A_SECRET.fullmatch(value)
     after_scheme = name == "a" and match[1] and not is_word and not _is_blank(value)
     return (start, start + len(value), SECRET) if after_scheme or _looks_made(value, 8) else None
 
@@ -154,7 +168,7 @@ _BLANK = lazy(
     r"|<[^<>]*>|\[?(?:redacted|filtered|hidden|masked)\]?|x{3,}|[\W_]*|your[ _-][a-z _-]+"
     r"|none|null|nil|true|false|undefined|string|n/a)\s*"
 )
-_ORDINARY = words(
+ORDINARY = words(
     """a an the to of in on or and not no yes is if for with from this that it be as by must should
     can may will str int bool bytes any object text dict list optional required value self cls
     await new lambda function def var let const return pass default unset empty set missing invalid
@@ -163,16 +177,14 @@ _ORDINARY = words(
 )
 _NAMES_A_SECRET = lazy(r"(?i)[a-z_.]*(?:pass|pwd|secret|token|key|auth|cred)[a-z_.]*")
 _CODE = lazy(
-    r"[*&!@:-]*[A-Za-z_][\w.]*(?:[(\[<].*|(?:\.|->|::)[A-Za-z_]+)|[(\[{<|>/~].*|\.\.?/.*|\w+://.*"
+    r"[$*&!@:-]*[A-Za-z_][\w.]*(?:[(\[<].*|(?:\.|->|::)[A-Za-z_]+)|[(\[{<|>/~].*|\.\.?/.*|\w+://.*"
 )
 _NAME = lazy(r"_*[A-Za-z]+(?:_[A-Za-z]+)*_*|[A-Za-z_]\w*(?:_\w+|\.[A-Za-z_]\w*)")
-_WORDY = lazy(
-    r"[\W_]*(?:(?:[A-Z]?[a-z]{2,15}+|[A-Z]{2,15}+|[a-zA-Z]\b)\d{0,3}+(?:[\W_]++|\Z|(?=[A-Z][a-z])))+"
-)
+_WORD = r"[A-Z]?[a-z]{2,15}+|[A-Z]{2,8}(?=[A-Z][a-z]{3})|[A-Z]{2,15}+|[a-zA-Z]\b"
+_WORDY = lazy(rf"[\W_]*(?:(?:{_WORD})\d{{0,3}}+(?:[\W_]++|\Z|(?=[A-Z][a-z]|[A-Z]+[a-z]{{3}})))+")
 _MIXED = lazy(r"(?=.*[^\W\d_]).*[\d!@#$%^&*]")
 _ADDRESS = lazy(r"0x[0-9a-fA-F]{1,40}|\w+://.*|arn:.*|[~.]{0,2}/[\w.-]+/[a-z.].*|\d{4}-\d\d-\d\d.*")
-
-
+_REGEX = lazy(r"\(\?:|\[\^?\w-\w")
 _SHORTEST: dict[str | None, int] = {labels.TOKEN: 6, labels.KEY: 16}
 
 
@@ -187,6 +199,8 @@ def _looks_made(value: str, shortest: int) -> bool:
         return False
     if len(value) > 200 or (value.isdigit() and len(value) >= 16):
         return True
+    if _REGEX.search(value):
+        return False
     if _WORDY.fullmatch(value):
         return shortest < 16 and sum(map(str.isdigit, value)) >= 3
     return bool(_MIXED.match(value)) or (len(value) >= 12 and value.isascii())
@@ -199,7 +213,6 @@ def is_secret(label: str | None, value: str) -> bool:
     return label in _SHORTEST and _looks_made(value, _SHORTEST[label])
 
 
-_Q = f"[{QUOTES}]"
 _NAMED_VALUE = rf"{_Q}?,?\s{{0,40}}{_Q}?[Vv]alue{_Q}? ?[:=]"  # {"name": "PASSWORD", "value": ...}
 _ASSIGNS = rf"{_NAMED_VALUE}|(?:{_Q}\]?|\*\*)?[ \t]{{0,24}}(?::=|=>|[:=](?:\*\* )?)|>"
 _SAYS = r" (?:is|was|ist|est|es|to):? |[ \t]|['\x01\"], ?"
@@ -224,9 +237,11 @@ _ENDS_A_STRING = lazy(r"[\s,:;)}\]+%.]")
 
 _KEY_WORD = lazy(rf"{_KEY}(?={_ASSIGNS}|{_SAYS})")
 _ELEMENT = lazy(r"([^\s<>]{1,200}+)</")
-_DOTTED = lazy(r"[a-z]+(?:\.[A-Za-z_]+)+(?:[@/].*)?")
+_DOTTED = lazy(r"[A-Za-z]+(?:\.[A-Za-z_]+)+(?:[@/].*)?")
 _REST = lazy(r"[\w.~+/=%-]+")
-_TYPE_NAME = lazy(r"(?:\w{1,40}\.[A-Z]\w{1,40}|[A-Z]{1,5}(?:[a-z]{2,15}[A-Z]{0,4}){1,6}+)[,)]")
+_TYPE_NAME = lazy(
+    r"(?:\w{1,40}\.[A-Z]\w{1,40}|_?[A-Z]{1,5}(?:[a-z]{2,15}[A-Z]{0,6}){1,6}+)(?:[,)<]| \|)"
+)
 _BRACKETS = lazy(r"[()\[\]{}]")
 
 
@@ -270,8 +285,9 @@ def _bare(match: re.Match[str], key: str, label: str | None, before: str) -> Spa
     in_env_file = key.isupper() and sign == "=" and value[:1] not in "/("
     if in_env_file and key.endswith("_TOKEN"):
         label = labels.PASSWORD
-    is_annotation = sign == ": " and _TYPE_NAME.match(match.string, start)
-    if _is_blank(value) or value[0] == "=" or is_annotation:
+    is_annotation = sign.lstrip() == ": " and _TYPE_NAME.match(match.string, start)
+    is_pointer = not match["sign"] and value[:1] in "*&"
+    if _is_blank(value) or value[0] == "=" or is_annotation or is_pointer:
         return None
     ends_line = _LINE_END.match(match.string, match.end()) and match["bare"] == value
     if match["below"] and (not ends_line or value.endswith(":")):
@@ -298,10 +314,10 @@ def _bare_password(
 ) -> Span | None:
     """An unquoted value is a password in a configuration file, and a name in code or prose."""
     value = text[start:end]
-    if value.lower() in _ORDINARY:
+    if value.lower() in ORDINARY:
         return None
     phrase = _PHRASE.match(text, end) if value.isalnum() and value.islower() else None
-    if phrase and _ORDINARY.isdisjoint(phrase[0].split()):
+    if phrase and ORDINARY.isdisjoint(phrase[0].split()):
         return start, phrase.end(), SECRET
     if not _NAME.fullmatch(value) or _looks_made(value, 8):
         return (start, end, SECRET) if len(value) >= 4 or key.lower() in ("cvv", "cvc") else None
@@ -317,33 +333,37 @@ def _bare_password(
     return (start, end, SECRET) if found else None
 
 
+def _uncounted(pattern: str) -> str:
+    """For RE2, the states of whose automaton multiply with each counted repeat."""
+    return re.sub(r"\{0,\d+\}", "*", pattern)
+
+
 RULES = (
     Rule(
         (SECRET,),
-        rf"(?:\b|%[23][0-9A-F])(?:{'|'.join(map(_prefixes, _FORMATS))})[\w+/.=-]{{8}}",
+        rf"(?:\b|%[23][0-9A-F])(?:{'|'.join(_STARTS)})[\w+/.=-]{{8}}",
         _provider_token,
     ),
-    Rule((SECRET,), _SHAPE_TRIGGERS, _shaped_token),
+    Rule((SECRET,), "|".join(_SHAPES), _shaped_token),
     Rule((SECRET,), r"-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY", _private_key),
     Rule((SECRET,), r'://[^\s/"]+(?::[^\s@,":]*)?@', _url_password),
     Rule((SECRET,), rf"(?i)authorization[{QUOTES}\] ]*[:=,]|\bbearer +\S|cookie{_Q}? ?:", _header),
     Rule(
         (SECRET,),
-        rf"{_KEY}(?:{_ASSIGNS}|(?:{_SAYS})(?:{_Q}|[A-Za-z_-]*[\d!@#$%^&*]))|"
+        rf"{_KEY}(?:{_uncounted(_ASSIGNS)}|(?:{_SAYS})(?:{_Q}|[A-Za-z_-]*[\d!@#$%^&*]))|"
         r"(?i:password|secret|token|key) [A-Za-z]{16}|--password \w",
         _keyed,
     ),
 )
 
-# For RE2: the end of a text that may yet turn into a secret that holds spaces. Counted repeats
-# would multiply the states of its automaton, so there are none.
-_BEFORE_VALUE = re.sub(r"\{0,\d+\}", "*", f"{_TYPED}(?:{_BELOW}|{_ASSIGNS}|{_SAYS})[ \\t]*")
+# For RE2: the end of a text that may yet turn into a secret that holds spaces.
+_BEFORE_VALUE = _uncounted(f"{_TYPED}(?:{_BELOW}|{_ASSIGNS}|{_SAYS})[ \\t]*")
 _OPEN_QUOTE = "|".join(rf"{quote}[^{quote}\n]*" for quote in QUOTES)
 UNFINISHED = (
     rf"{_KEY}{_BEFORE_VALUE}(?:[bru]?(?:{_OPEN_QUOTE})|\[\s*[bru]?{_Q}[^\]]*)",
     rf"{_KEY}{_TYPED}(?:{_BELOW}|{_Q}?[ \t]*[:=]>?)[ \t]*{_BARE}+[a-z0-9 \t]*",
     rf"--password {_BARE}+[a-z0-9 \t]*|(?i:cookie){_Q}? ?: ?{_Q}?[^\n\r{QUOTES}]*",
-    r"(?i:identified )[\w ]*'[^'\n]*|FlyV1 \S*",
+    r"(?i:identified )[\w ]*'[^'\n]*",
     r"----[- ]?(?:BEGIN[A-Z0-9 ]*|BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-+(?:-{0,3}[^-])*-*"
     r"(?: ?(?:E[A-Z0-9 ]*-*)?))?",
 )

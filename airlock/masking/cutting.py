@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from airlock.masking.kinds import PLACEHOLDER, lazy
+from airlock.masking.kinds import placeholder_around
 from airlock.masking.walk import Walk
 
-_PLACEHOLDERS = lazy(PLACEHOLDER)
 _SHORT = 32  # a field no longer than this is shorter than the notice that would replace it
 
 
@@ -25,9 +24,8 @@ class Cutting(Walk):
         self.left -= len(text)
         if self.left >= 0 or not text or (self.said and len(text) <= _SHORT):
             return text
-        for placeholder in _PLACEHOLDERS.finditer(text, max(0, end - 50), end + 50):
-            if placeholder.start() < end < placeholder.end():
-                end = placeholder.start()
+        if placeholder := placeholder_around(text, end, end + 1):
+            end = placeholder.start()
         self.said = True
         return f"{text[:end]}… {self.notice}"
 

@@ -9,12 +9,23 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from airlock.core.errors import SetupError
-from airlock.masking import addresses, credentials, digits
-from airlock.masking.kinds import PRESIDIO_KINDS, SECRET, Rule, Span
+from airlock.masking import addresses, credentials, digits, labels
+from airlock.masking.kinds import PRESIDIO_KINDS, SECRET, Rule, Span, lazy
 from airlock.masking.labels import REACH
-from airlock.masking.view import ENCODED, UNSPACED, View
+from airlock.masking.view import ENCODED, MASKED, UNSPACED, View
 
 _RULES = (*credentials.RULES, *addresses.RULES, *digits.RULES)
+
+# Only keeps a text that may hold a table from passing as clean. `tables` does the rest.
+TELLS = r"(?i:pass[wp]|pwd|secret|token|[_ i]key|phone|tel[eé]?f|mobil|cel+[^a-z]|ssn|social|card)"
+_TABLE = Rule((), rf'{TELLS}[\w "`\]]*[,;|\t)(]|[,;|\t][\w "]*{TELLS}', lambda *_: None)
+
+# A neighbour so close to a finding may have been taken for a part of it.
+_TOUCHED_BEFORE = lazy(r"(?<=\w)|(?<=\d[^\s,])|(?<=\d )\d")
+_TOUCHED_AFTER = lazy(r'[^\s",;&<]{0,2}\w| \d')
+_MOST_LOOKS = 3
+# Varied text outgrows RE2's usual 8 MiB, and it then builds the same states again and again.
+_AUTOMATON_BYTES = 32 << 20
 
 # The end of a text that more text could make into a finding, or could change the judgement of.
 _TOKEN = rf'[^\s"\x01{UNSPACED}]'
@@ -33,7 +44,6 @@ class Reading(NamedTuple):
     """A text made ready for the rules, with those that it triggers."""
 
     text: str
-    data: bytes
     rules: tuple[Rule | None, ...]
     view: View | None
 
@@ -49,8 +59,7 @@ def _compiled(pattern: str, one_line: bool = False) -> Any:
     return re2.compile(pattern.encode(), options)
 
 
-def _hits(rule: Rule, data: bytes, one_line: bool) -> Iterator[tuple[int, int]]:
-    """Where the rule's trigger matches, in bytes."""
+def _byte_hits(rule: Rule, data: bytes, one_line: bool) -> Iterator[tuple[int, int]]:
     trigger = _compiled(rule.trigger, one_line)
     if not rule.near:
         for hit in trigger.finditer(data):
@@ -69,9 +78,14 @@ def _hits(rule: Rule, data: bytes, one_line: bool) -> Iterator[tuple[int, int]]:
             return
 
 
-def _in_characters(hits: Iterator[tuple[int, int]], data: bytes) -> Iterator[tuple[int, int]]:
+def hits(rule: Rule, text: str, one_line: bool = False) -> Iterator[tuple[int, int]]:
+    """Where the rule's trigger matches, in characters."""
+    data = text.encode("utf-8", "replace")
+    if len(data) == len(text):
+        yield from _byte_hits(rule, data, one_line)
+        return
     offset = index = 0
-    for start, end in hits:
+    for start, end in _byte_hits(rule, data, one_line):
         index += len(data[offset:start].decode())
         offset = start
         yield index, index + len(data[start:end].decode())
@@ -108,6 +122,7 @@ class Detector:
         self.kinds = kinds
         self._custom = [_custom_rule(*pattern) for pattern in patterns if pattern[0] in kinds]
         self._rules = [*self._custom, *(r for r in _RULES if not kinds.isdisjoint(r.kinds))]
+        self._rules += [_TABLE] if kinds else []
         self._excepted = None
         if exceptions:
             globs = (f"{translate(glob)}|{re.escape(glob)}" for glob in exceptions)
@@ -124,7 +139,9 @@ class Detector:
         """One pass for all the rules. Rule i has the indexes 2i and, for its `near`, 2i + 1."""
         import re2
 
-        triggers = re2.Set.SearchSet()
+        options = re2.Options()
+        options.max_mem = _AUTOMATON_BYTES
+        triggers = re2.Set.SearchSet(options)
         for rule in self._rules:
             triggers.Add(rule.trigger)
             triggers.Add(rule.near or r"[^\s\S]")
@@ -140,51 +157,68 @@ class Detector:
         ]
         return (None, *rules) if 2 * len(self._rules) in fired else tuple(rules)
 
-    def suspicions(self, text: str) -> tuple[Rule | None, ...]:
-        """The rules that might find something; first None, if the text needs a closer look."""
-        if self.entities:
-            return (None,)
+    def _triggered(self, text: str) -> tuple[Rule | None, ...]:
         fired = self._triggers(text.encode("utf-8", "replace"))
         return self._plan(*fired) if fired else ()
 
-    def excepts(self, value: str) -> bool:
-        return self._excepted is not None and self._excepted(value) is not None
+    def suspicions(self, text: str) -> tuple[Rule | None, ...]:
+        """The rules that might find something; first None, if the text needs a closer look."""
+        return (None,) if self.entities else self._triggered(text)
+
+    def wants(self, kind: str | None, value: str) -> bool:
+        return kind in self.kinds and not (self._excepted and self._excepted(value))
+
+    def whole(self, value: str, label: str | None) -> str | None:
+        """The kind of a value that its key or heading makes one finding, from end to end."""
+        shown = View(value).text if "[" in value and len(value) < 60 else value
+        if label in labels.SECRETS:
+            kind = SECRET if credentials.is_secret(label, shown) else None
+        else:
+            kind = digits.kind_of_number(shown, label)
+        return kind if self.wants(kind, value) else None
 
     def read(self, text: str) -> Reading:
-        data = text.encode("utf-8", "replace")
-        rules = self._plan(*self._triggers(data) or ())
+        rules = self._triggered(text)
         if not rules or rules[0]:
-            return Reading(text, data, rules, None)
+            return Reading(text, rules, None)
         view = View(text)
-        data = view.text.encode("utf-8", "replace")
-        return Reading(view.text, data, self._plan(*self._triggers(data) or ()), view)
+        return Reading(view.text, self._triggered(view.text), view)
 
     def find(self, reading: Reading) -> list[Span]:
         """What the rules find, in no order and perhaps overlapping."""
-        text, data, rules, view = reading
+        text, rules, view = reading
+        found = new = self._judge(text, rules)
+        rest = text
+        for _ in range(_MOST_LOOKS):
+            if not any(_is_touched(rest, start, end) for start, end, _ in new):
+                break
+            rest = _without(rest, new)  # as masking it a second time would see it
+            found = found + (new := self._judge(rest, self._triggered(rest)))
+        if self.entities:
+            found += (s for s in self.entities.find(text) if self.wants(s[2], text[s[0] : s[1]]))
+        return [(view.span(a)[0], view.span(b - 1)[1], k) for a, b, k in found] if view else found
+
+    def _judge(self, text: str, rules: tuple[Rule | None, ...]) -> list[Span]:
         found = []
-        for rule in filter(None, rules):
-            hits = _hits(rule, data, rule in self._custom)
+        for rule in rules:
+            if not rule or rule is _TABLE:
+                continue
             judge, done = rule.judge, 0
-            for start, end in hits if len(data) == len(text) else _in_characters(hits, data):
+            for start, end in hits(rule, text, rule in self._custom):
                 # A judge that has read far answers with a span, if need be of no kind, so that
                 # the same text is not read again for each hit inside it.
                 if end > done and (verdict := judge(text, start, end)):
                     for span in verdict if isinstance(verdict, list) else (verdict,):
                         done = span[1]
-                        if span[2] in self.kinds:
+                        if self.wants(span[2], text[span[0] : done]):
                             found.append(span)
-        if self.entities:
-            found += self.entities.find(text)
-        if self._excepted:
-            found = [span for span in found if not self._excepted(text[span[0] : span[1]])]
-        return [(view.span(a)[0], view.span(b - 1)[1], k) for a, b, k in found] if view else found
+        return found
 
     def unfinished(self, reading: Reading) -> int:
         """Where the end of the text starts that cannot be judged until more has come."""
-        text, data, _, view = reading
+        text, _, view = reading
         start = len(text)
-        if self.kinds and (tail := _compiled(_UNFINISHED).search(data)):
+        if self.kinds and (tail := _compiled(_UNFINISHED).search(text.encode("utf-8", "replace"))):
             start -= len(tail.group().decode())
         if self._custom or self.entities:
             start = min(start, text.rfind("\n") + 1)
@@ -192,6 +226,19 @@ class Detector:
 
 
 detector = lru_cache(maxsize=64)(Detector)
+
+
+def _is_touched(text: str, start: int, end: int) -> bool:
+    return bool(_TOUCHED_AFTER.match(text, end) or _TOUCHED_BEFORE.match(text, start))
+
+
+def _without(text: str, spans: list[Span]) -> str:
+    parts: list[str] = []
+    done = 0
+    for start, end, _ in merged(spans):
+        parts += text[done:start], MASKED * (end - start)
+        done = end
+    return "".join([*parts, text[done:]])
 
 
 def merged(spans: list[Span]) -> list[Span]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache, lru_cache
 
 from airlock.masking import labels
@@ -41,6 +42,7 @@ _CARD = lazy(
 )
 _AFTER_A_WORD = lazy(r"[A-Za-z:] ")
 _TABLE = lazy(r"(?<!\w)\d{4}(?: \d{4}(?!\w))+")
+_GROUP_BESIDE = lazy(r"\d{4} \d{2,4}(?![\w/.:-]| \d{4})")
 
 
 def _passes_luhn(digits: str) -> bool:
@@ -72,14 +74,15 @@ def _card(text: str, start: int, _: int) -> Span | None:
 
 
 def _is_in_a_table(text: str, start: int, end: int) -> bool:
-    """Whether more groups of four stand beside these, other than a year or another card."""
+    """Whether more groups of four stand beside these, other than a year or another card,
+    or a group on each side, as in a parcel's number."""
     sides = text[max(0, start - 20) : start + 4][::-1], text[end - 4 : end + 20]
     for side, step in zip(sides, (-1, 1), strict=True):
         run = _TABLE.match(side)
         beside = _digits(run[0])[4:][::step] if run else ""
         if len(beside) > 4 and not _is_card(beside):
             return True
-    return False
+    return all(_GROUP_BESIDE.match(side) for side in sides)
 
 
 # Social security numbers
@@ -108,6 +111,8 @@ _NATIONAL_SHAPES = (
     r"1[3-9]\d[ -]\d{4}[ -]\d{4}",  # Chinese mobiles
 )
 _NATIONAL = lazy(rf"{_OPENS}(?P<number>{'|'.join(_NATIONAL_SHAPES)}){_EXTENSION}{_CLOSES}(?!:\w)")
+# A decimal, a coordinate or millions, whereas WHOIS writes +1.4155550134.
+_SIGNED_AMOUNT = lazy(r"\+(?:\d{4,}\.\d+|\d+\.\d{1,7}|\d{1,3}\.\d{3}\.\d{3})")
 _NORTH_AMERICAN = lazy(r"(?:1|001)?[2-9]\d{9}")
 _AMONG_NUMBERS = lazy(r" +\d{1,5}(?![\w./:-])")
 
@@ -150,6 +155,8 @@ def _is_assigned(digits: str) -> bool:
 
 
 def _international(text: str, start: int, _: int) -> Span | None:
+    if text[start] == "(" and ")" not in text[start : start + 6]:  # around the whole number
+        start += 1
     if not (match := _INTERNATIONAL.match(text, start)):
         return None
     end = match.end()
@@ -162,7 +169,7 @@ def _international(text: str, start: int, _: int) -> Span | None:
             return None
         end = start + len(number)
     groups = len(_GROUPS.findall(number))
-    if groups == 2 and number.find(".") > 4:  # a decimal, whereas WHOIS writes +1.4155550134
+    if _SIGNED_AMOUNT.fullmatch(number):
         return None
     signed = groups <= 2 and ("." in number or (groups == 1 and len(digits) < 11))
     if _DATE.match(number.lstrip("+ ")) or ((signed or dialled) and not _is_assigned(digits)):
@@ -214,8 +221,6 @@ _QUANTITY = lazy(
     r"\d{1,3}(?:\.\d{1,3}){3}|\d{1,3}(?:[ .]\d{3})*[ .]000|"  # IP addresses and round thousands
     r"\d(?:[ .]\d{3})+|(?:19|20)\d\d-(?:19|20)\d\d"  # millions and years
 )
-# Under a key that says "phone", these need none of the judgement below.
-PLAIN_PHONE = lazy(r"(?a)\+\d{1,3}(?:[ -]?\d){7,12}|(?:\(\d{3}\) ?|\d{3}[ .-]?)\d{3}[ .-]?\d{4}")
 _TIMESTAMP = lazy(r"1[2-9]\d{8}(?:\d{3})?|(?:19|20)\d\d[01]\d[0-3]\d(?:\d{6})?")
 _UNIT = lazy(r" ?(?i:bytes|[kmg]i?b|[mnµ]s|sec|seconds|times|rows|items|users|usd|eur|[€$£])\b")
 _LABEL_AFTER = lazy(r"(?: \(?|-|\()(?i:office|fax|mobile|cell|phone|home|work)\b(?! ?[:=\w])")
@@ -224,37 +229,40 @@ _LABEL_AFTER = lazy(r"(?: \(?|-|\()(?i:office|fax|mobile|cell|phone|home|work)\b
 def _cued(text: str, start: int, _: int) -> Span | None:
     if not (match := _NUMBER.match(text, start)):
         return None
-    number, end = match["number"], match.end()
-    if _DATE.match(number):
-        return None
-    label, distance = cue(text, start)
-    if label == labels.CARD:
+    found = _labelled(match, *cue(text, start))
+    if not found and _LABEL_AFTER.match(text, match.end()):
+        is_bare = match["number"].isdigit()
+        found = _labelled(match, *((labels.PLACE, 0) if is_bare else (labels.PHONE, 1)))
+    return None if found and found[2] == PHONE and _UNIT.match(text, found[1]) else found
+
+
+def kind_of_number(value: str, label: str | None) -> str | None:
+    """What `value` is, if it is one number that its key or heading identifies."""
+    found = (match := _NUMBER.fullmatch(value)) and _labelled(match, label, 0)
+    return found[2] if found and found[1] == len(value) else None
+
+
+def _labelled(match: re.Match[str], label: str | None, distance: int) -> Span | None:
+    """What follows after a space may be another number."""
+    number, (start, end) = match["number"], match.span()
+    if label == labels.SSN:
+        ssn = _CUED_SSN.fullmatch(number[:11].rstrip())
+        return (start, start + ssn.end(), US_SSN) if ssn and (ssn[1] or distance < 2) else None
+    if label == labels.CARD and not _DATE.match(number):
         while len(digits := _digits(number)) >= 12:
             if len(digits) <= 19 and _passes_luhn(digits) and not _TIMESTAMP.fullmatch(number):
                 return start, start + len(number), CREDIT_CARD
             number = number.rpartition(" ")[0]
-        return None
-    if label == labels.SSN:
-        ssn = _CUED_SSN.fullmatch(number.rstrip()[:11].rstrip()) or _CUED_SSN.fullmatch(number)
-        return (start, start + ssn.end(), US_SSN) if ssn and (ssn[1] or distance < 2) else None
-    if not number.isdigit() and _LABEL_AFTER.match(text, end):
-        label, distance = labels.PHONE, 1
-    elif label not in (labels.PHONE, labels.PLACE, labels.CALL):
-        if not _LABEL_AFTER.match(text, end):
-            return None
-        label, distance = labels.PLACE, 0
-    while len(_digits(number)) > 15 and " " in number:
-        number = number.rpartition(" ")[0]
-        end = start + len(number)
-    if _is_phone(number, label, distance) and not _UNIT.match(text, end):
-        return start, end, PHONE
+    elif label in (labels.PHONE, labels.PLACE, labels.CALL) and not _DATE.match(number):
+        while (size := len(_digits(number))) > 15 and " " in number:
+            number = number.rpartition(" ")[0]
+            end = start + len(number)
+        if 7 <= size <= 15 and _is_phone(number, size, label, distance):
+            return start, end, PHONE
     return None
 
 
-def _is_phone(number: str, label: str | None, distance: int) -> bool:
-    size = len(_digits(number))
-    if not 7 <= size <= 15:
-        return False
+def _is_phone(number: str, size: int, label: str | None, distance: int) -> bool:
     if label == labels.PHONE and distance == 0:
         return True
     if label == labels.PLACE and distance and (distance > 1 or size < 10):
@@ -271,8 +279,14 @@ def _any_of(cues: list[str]) -> str:
     capital = "|".join(f"{word[0].upper()}(?i:{word[1:]})" for word in short)
     rest = "|".join(word for word in cues if word not in short)
     unspaced = "|".join(word for word in cues if word[0] >= UNSPACED[0])
-    whole = rf"(?:\b|_)(?:{'|'.join(short)})|{capital}|(?i:social.?security|{rest})"
+    whole = rf"(?:\b|_)(?:{'|'.join(short)})|{capital}|(?i:{rest})"
     return f"(?:{whole})(?:[^a-z]|$)|{unspaced}"
+
+
+def _national_trigger(shape: str) -> str:
+    if shape.startswith("0"):  # by its ten digits, or the date in each line of a log would be a hit
+        return r"\b0[1-9](?:[ ./-]{0,3}\d){8}"
+    return shape if r"\(" in shape else rf"\b{shape}"
 
 
 RULES = (
@@ -287,7 +301,7 @@ RULES = (
         r"(?:\(?\+ ?[1-9]|\b00[1-9]\d{0,2}[ -]\(?\d)(?:[ ()./-]{0,3}\d){6}",
         _international,
     ),
-    Rule((PHONE,), "|".join(s if r"\(" in s else rf"\b{s}" for s in _NATIONAL_SHAPES), _national),
+    Rule((PHONE,), "|".join(map(_national_trigger, _NATIONAL_SHAPES)), _national),
     Rule(
         (PHONE, CREDIT_CARD, US_SSN),
         r"(?:\+ ?)?(?:\(\+?)?\d(?:(?:[ ./-]| ?\(|\)[ .-]?| [/-] )?\d){6,}",

@@ -74,3 +74,11 @@ class _Lazy:
 def lazy(pattern: str) -> re.Pattern[str]:
     """A regular expression that is compiled when some text first needs it."""
     return cast("re.Pattern[str]", _Lazy(pattern))
+
+
+PLACEHOLDERS = lazy(PLACEHOLDER)
+
+
+def placeholder_around(text: str, start: int, end: int) -> re.Match[str] | None:
+    nearby = PLACEHOLDERS.finditer(text, max(0, start - 50), end + 50)
+    return next((found for found in nearby if found.start() <= start and end <= found.end()), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from airlock.masking.kinds import lazy, words
@@ -19,6 +20,7 @@ CALL = "call"  # a phone number may follow in the sentence
 ID = "id"  # a run of digits is no card
 THING = "order"  # nor are digits with dashes a phone number
 FILLER = "number"  # says nothing: the word before it decides
+NUMBERS = frozenset({PHONE, CARD, SSN})
 
 _WORDS = {
     PHONE: """phone phones telephone tel tele telno ph mob mobile cell cellphone cellular fax
@@ -36,7 +38,7 @@ _WORDS = {
     CARD: """card cards cc ccn pan creditcard cardnumber ccnum visa mastercard amex maestro diners
         discover jcb unionpay credit debit karte kreditkarte kartennummer kreditkartennummer carte
         tarjeta carta cartão cartao kaart karta карта карты 卡号 信用卡 银行卡 カード 카드""",
-    SSN: "ssn ssns ss socialsecurity",
+    SSN: "ssn ssns ss social socialsecurity",
     ID: """id ids uid uuid guid timestamp ts time epoch nonce seed hash checksum crc trace span
         offset size bytes count total amount balance price seq sequence inode pid snowflake ns""",
     THING: """order orders invoice tracking shipment sku part item product model serial ticket case
@@ -44,7 +46,7 @@ _WORDS = {
         imei barcode batch lot po doi patent job request event""",
     FILLER: """number numbers no nr num nbr numero número numéro nummer номер is was are my his her
         their our your the new primary secondary alt alternate value raw formatted national
-        international td th strong de di ist est es lautet""",
+        international td th dt dd strong de di ist est es lautet""",
     AUTHORIZATION: "authorization",
     COOKIE: "cookie cookies",
 }
@@ -54,7 +56,7 @@ NUMBER_CUES = sorted(w for w, label in _LABELS.items() if label in (PHONE, PLACE
 PASSWORDS = words(
     """password passwords passwd pword passphrase passcode passwort kennwort wachtwoord contraseña
     contrasena senha hasło lösenord пароль 密码 密碼 パスワード 비밀번호 secret apikey apitoken
-    secretkey accesskey privatekey accesstoken authtoken mnemonic cvv cvv2 cvc"""
+    secretkey accesskey privatekey accesstoken authtoken requirepass mnemonic cvv cvv2 cvc"""
 )
 _SHORT_PASSWORDS = words("pass pwd pw psk passe")
 _TOKENS = words("token credential credentials creds secrets auth jwt bearer sessionid phpsessid")
@@ -146,6 +148,19 @@ def _secret_label(parts: list[str], upper: bool) -> str | None:
     if last in ("sig", "signature"):
         return KEY if last == "sig" or owner in ("amz", "goog") else None
     return None if last == "keys" else TOKEN
+
+
+Columns = tuple[str | None, ...]
+_HEADING = lazy(r"(?:#|[^\W\d][\w./#-]{0,60}+(?: [\w./#()-]{1,30}+){0,4})?")
+
+
+def columns(names: Sequence[object]) -> Columns:
+    """The label of each column of a table, or () unless these are headings and one has a say."""
+    found = tuple(said if (said := label(n)) in SECRETS | NUMBERS else None for n in names)
+    is_pair = len(found) == 2 and found[0] == PASSWORD  # a key and its value
+    if is_pair or not any(found) or not all(_HEADING.fullmatch(str(name)) for name in names):
+        return ()
+    return found
 
 
 REACH = 64  # how far back the words before a number count, in characters

@@ -6,12 +6,11 @@ import json
 from collections.abc import Iterator, Mapping
 
 from airlock.core.errors import SetupError
-from airlock.masking.kinds import PLACEHOLDER, SECRET, Span, lazy
+from airlock.masking.kinds import SECRET, Span, placeholder_around
 
 Literals = Mapping[str, tuple[str, str]]  # as it may be written -> its kind, and the value itself
 
 _SHORT = 6  # a shorter value counts only as a whole word
-_PLACEHOLDERS = lazy(PLACEHOLDER)
 registered: dict[str, tuple[str, str]] = {}
 
 
@@ -39,10 +38,9 @@ def find(literals: Literals, text: str) -> Iterator[Span]:
         end = 0
         while (start := text.find(form, end)) >= 0:
             end = start + len(form)
-            if len(form) >= _SHORT or _stands_alone(text, start, end):
-                around = _PLACEHOLDERS.finditer(text, max(0, start - 50), end + 50)
-                if not any(p.start() <= start and end <= p.end() for p in around):
-                    yield start, end, kind
+            counts = len(form) >= _SHORT or _stands_alone(text, start, end)
+            if counts and not placeholder_around(text, start, end):
+                yield start, end, kind
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:

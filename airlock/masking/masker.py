@@ -85,10 +85,7 @@ class Masker:
         """What a caller may see of a tool's result."""
         if type(value) in SCALARS:
             return value
-        try:
-            value = self._mask(call, value, self._room)
-        except TooLarge as error:
-            raise self._too_large(error) from None
+        value = self._item(call, value)
         return value if self._limit is None else Cutting(self._limit).run(value)
 
     def text(self, call: Subject, value: Any) -> Any:
@@ -119,10 +116,8 @@ class Masker:
         kind, flat, suspicions = type(value), None, None
         if kind is str:
             flat = (value, False) if len(value) <= WINDOW and 4 * len(value) < room else None
-        elif kind is dict or kind is list or kind is tuple:
-            flat = flatten(value, room)
         else:
-            flat = flatten([value], room)
+            flat = flatten(value if kind is dict or kind is list else [value], room)
         exact: Literals = {}
         if call.restored or call.injected:
             exact = self._literals(call)
@@ -167,14 +162,14 @@ class Masker:
         try:
             return self._mask(call, item, self._room)
         except TooLarge as error:
-            raise self._too_large(error) from None
+            raise self._too_large(str(error)) from None
 
     def _check_size(self, item: str | bytes) -> None:
         if len(item) > self._room:
-            raise self._too_large(TooLarge())
+            raise self._too_large()
 
-    def _too_large(self, error: TooLarge) -> Refusal:
-        fault = str(error) or f"is larger than {self._room:,} bytes"
+    def _too_large(self, fault: str = "") -> Refusal:
+        fault = fault or f"is larger than {self._room:,} bytes"
         return Refusal(
             "too_large",
             f"The tool has run, but its result {fault} and was withheld.",

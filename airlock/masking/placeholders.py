@@ -11,17 +11,16 @@ from airlock.core.call import Call
 from airlock.core.errors import Refusal, StoreError
 from airlock.core.plain import visible
 from airlock.core.ports import Now, Store
-from airlock.masking.kinds import GUARDED_KINDS, KINDS, PLACEHOLDER, lazy
+from airlock.masking.kinds import GUARDED_KINDS, KINDS, PLACEHOLDERS
 from airlock.masking.walk import SCALARS, Walk
 
 Session = tuple[str | None, ...]
 
 CAPACITY = 20_000  # values for each session
-_VERSION = b"1"
-_AMBIGUOUS = _VERSION  # stored, with no value, for a placeholder that two values hash to
+VERSION = b"1"  # stored before each value
+AMBIGUOUS = VERSION  # stored, with no value, for a placeholder that two values hash to
 _RESTORERS = ("placeholder-restorers",)  # a bag that is not empty if some tool restores secrets
 _YEAR = 365 * 24 * 3600
-_PLACEHOLDERS = lazy(PLACEHOLDER)
 
 # Placeholders pass between guards, so these belong to the process.
 known_kinds = set(KINDS)
@@ -49,31 +48,30 @@ class Vault:
         """From now on keep secrets too, here and in the processes that share the store."""
         _restoring_tools.add(True)
         with suppress(StoreError):  # then their placeholders are refused, which is safe
-            self.store.remember(_RESTORERS, {"any": _VERSION}, _YEAR, 1, self._now())
+            self.store.remember(_RESTORERS, {"any": VERSION}, _YEAR, 1, self._now())
 
-    def keep(self, session: Session, values: Mapping[str, str], kinds: set[str]) -> None:
-        """`values` maps placeholders of these kinds to values, or to "" if they are ambiguous."""
+    def keep(self, session: Session, items: dict[str, bytes], kinds: set[str]) -> None:
+        """`items` maps placeholders of these kinds to what is to be stored for them."""
         store, now, bag = self.store, self._now(), ("placeholders", *session)
         if not kinds.isdisjoint(GUARDED_KINDS) and not (
             _restoring_tools or store.recall(_RESTORERS, ["any"], now)[0]
         ):
-            values = {p: v for p, v in values.items() if kind_of(p) not in GUARDED_KINDS}
-        if not values:
+            items = {p: item for p, item in items.items() if kind_of(p) not in GUARDED_KINDS}
+        if not items:
             return
-        items = {p: _VERSION + v.encode("utf-8", "surrogatepass") for p, v in values.items()}
-        for name, held in zip(values, store.recall(bag, list(items), now), strict=True):
+        for name, held in zip(items, store.recall(bag, list(items), now), strict=True):
             if held is not None and held != items[name]:
-                items[name] = _AMBIGUOUS
+                items[name] = AMBIGUOUS
         store.remember(bag, items, self._ttl, CAPACITY, now)
 
     def recall(self, session: Session, placeholders: list[str]) -> dict[str, str]:
         held = self.store.recall(("placeholders", *session), placeholders, self._now())
-        if any(item and item[:1] != _VERSION for item in held):
+        if any(item and item[:1] != VERSION for item in held):
             raise StoreError("The store holds placeholders from a newer version of Airlock.")
         return {
             placeholder: item[1:].decode("utf-8", "surrogatepass")
             for placeholder, item in zip(placeholders, held, strict=True)
-            if item and item != _AMBIGUOUS
+            if item and item != AMBIGUOUS
         }
 
 
@@ -88,7 +86,7 @@ class _Substitution(Walk):
         self.seen: dict[str, None] = {}
 
     def text(self, text: str, label: str | None) -> str:
-        return _PLACEHOLDERS.sub(self._replace, text) if "[" in text else text
+        return PLACEHOLDERS.sub(self._replace, text) if "[" in text else text
 
     def _replace(self, match: Any) -> str:
         placeholder: str = match[0]

@@ -8,7 +8,8 @@ from airlock.masking import literals
 from airlock.masking.detector import Detector, Reading, merged
 from airlock.masking.kinds import SECRET, Span, lazy
 from airlock.masking.literals import Literals
-from airlock.masking.placeholders import CAPACITY, Session, Vault, hasher
+from airlock.masking.placeholders import AMBIGUOUS, CAPACITY, VERSION, Session, Vault, hasher
+from airlock.masking.tables import Tables
 from airlock.masking.view import View
 
 Edit = tuple[int, int, str]  # a span, and the text that takes its place
@@ -27,18 +28,17 @@ class Redaction:
         self.kinds: set[str] = set()
         self._vault, self._session = vault, session
         self._hash = hasher(vault.store.secret, session).copy
-        self._values: dict[str, str] = {}
+        self._values: dict[str, bytes] = {}
 
     def placeholder(self, kind: str, value: str) -> str:
-        digest = self._hash()
-        digest.update(value.encode("utf-8", "surrogatepass"))
+        digest, data = self._hash(), value.encode("utf-8", "surrogatepass")
+        digest.update(data)
         placeholder = f"[{kind}_{digest.hexdigest()}]"
         self.kinds.add(kind)
-        if (held := self._values.get(placeholder)) is None:
-            if len(self._values) < CAPACITY:
-                self._values[placeholder] = value
-        elif held != value:
-            self._values[placeholder] = ""
+        if len(self._values) < CAPACITY or placeholder in self._values:
+            data = VERSION + data
+            if self._values.setdefault(placeholder, data) != data:
+                self._values[placeholder] = AMBIGUOUS
         return placeholder
 
     def keep(self) -> None:
@@ -50,30 +50,18 @@ class Redaction:
     def mask(self, text: str, before: str = "") -> str:
         """`text` itself if it holds nothing. `before` is read with it, as its label."""
         scanner = Scanner(self.detector, self.exact, before)
-        if len(text) <= WINDOW:
-            return self.apply(text, scanner.feed(text, last=True)[1], scanner)
         # CPython extends a string in place, so this needs half the memory that joining would.
-        masked, done, offset = "", 0, 0
-        for piece, spans in scanner.read(text):
-            if spans:
-                masked += text[done:offset] + self.apply(piece, spans, scanner)
-                done = offset + len(piece)
-            offset += len(piece)
+        masked, done = "", 0
+        for offset, piece, spans in scanner.read(text):
+            parts: list[str] = []
+            for start, end, replacement in self.edits(piece, spans, scanner):
+                parts += text[done : offset + start], replacement
+                done = offset + end
+            masked += "".join(parts)
         if not done:
             return text
         masked += text[done:]
         return masked
-
-    def apply(self, piece: str, spans: list[Span], scanner: Scanner) -> str:
-        if not spans:
-            return piece
-        parts: list[str] = []
-        done = 0
-        for start, end, replacement in self.edits(piece, spans, scanner):
-            parts += piece[done:start], replacement
-            done = end
-        parts.append(piece[done:])
-        return "".join(parts)
 
     def edits(self, piece: str, spans: list[Span], scanner: Scanner) -> Iterator[Edit]:
         """For the piece that `scanner` gave last."""
@@ -99,13 +87,18 @@ class Scanner:
         self._before = before
         self._held: list[str] = []
         self._size = self._next_look = 0
+        self._tables = Tables(detector)
+        self._cells: list[Span] = []  # found in tables and not yet given back
+        self._given = self._looked_at = 0  # characters of the whole text
         self.json = JsonState()
 
-    def read(self, text: str) -> Iterator[tuple[str, list[Span]]]:
-        """All of a text, a window at a time."""
+    def read(self, text: str) -> Iterator[tuple[int, str, list[Span]]]:
+        """The pieces of a whole text that hold findings, each with its offset."""
         for start in range(0, len(text), WINDOW):
-            window = text[start : start + WINDOW]
-            yield self.feed(window, last=start + WINDOW >= len(text))
+            offset = self._given
+            piece, spans = self.feed(text[start : start + WINDOW], start + WINDOW >= len(text))
+            if spans:
+                yield offset, piece, spans
 
     def feed(self, text: str, last: bool = False) -> tuple[str, list[Span]]:
         self._held.append(text)
@@ -113,11 +106,14 @@ class Scanner:
         if self._size < self._next_look and not last:
             return "", []
         start, text = len(self._before), "".join([self._before, *self._held])
-        reading = self._detector.read(text)
-        end = len(text) if last else self._finished(text, reading)
+        reading, shift = self._detector.read(text), start - self._given
+        self._cells += self._tables.feed(text[self._looked_at + shift :], last)
+        self._looked_at = len(text) - shift
+        end = len(text) if last else self._finished(text, reading, self._tables.finished + shift)
         spans = []
         if end > start:
             found = self._detector.find(reading)
+            found += ((first + shift, after + shift, kind) for first, after, kind in self._cells)
             if self._exact:
                 found += literals.find(self._exact, text)
             for first, after, kind in merged(found):
@@ -133,13 +129,15 @@ class Scanner:
             self.json.advance(self._before, piece)
         if not last:
             self._before, self._held = text[max(0, end - _CONTEXT) : end], [text[end:]]
-            self._size = len(text) - end
+            self._size, self._given = len(text) - end, end - shift
+            if self._cells:
+                self._cells = [cell for cell in self._cells if cell[1] > self._given]
             # Reading a long held text again for each small portion would take quadratic time.
             self._next_look = self._size * 5 // 4 if self._size > _CONTEXT else 0
         return piece, spans
 
-    def _finished(self, text: str, reading: Reading) -> int:
-        end = min(self._detector.unfinished(reading), literals.unfinished(self._exact, text))
+    def _finished(self, text: str, reading: Reading, row: int) -> int:
+        end = min(row, self._detector.unfinished(reading), literals.unfinished(self._exact, text))
         return end if len(text) - end < _MOST_HELD else len(text) - _LONGEST_FINDING
 
 

@@ -14,11 +14,8 @@ from typing import Any
 from airlock.core.errors import ToolError
 from airlock.masking import labels
 from airlock.masking.addresses import EMAIL_RULE, PLAIN_EMAIL
-from airlock.masking.credentials import is_secret
-from airlock.masking.digits import PLAIN_PHONE
-from airlock.masking.kinds import EMAIL, PHONE, SECRET, Rule
+from airlock.masking.kinds import EMAIL, Rule
 from airlock.masking.text import WINDOW, Redaction
-from airlock.masking.view import View
 from airlock.masking.walk import (
     DATA,
     SCALARS,
@@ -26,13 +23,14 @@ from airlock.masking.walk import (
     Walk,
     assign,
     attributes,
+    headings,
     is_pair,
     is_record,
 )
 
-_NUMBER_LABELS = frozenset({labels.PHONE, labels.CARD, labels.SSN})
+_NAMING = labels.SECRETS | labels.NUMBERS
 # Under these a value may be masked that would pass on its own.
-_TELLING = labels.SECRETS | _NUMBER_LABELS | {labels.AUTHORIZATION, labels.COOKIE, labels.PLACE}
+_TELLING = _NAMING | {labels.AUTHORIZATION, labels.COOKIE, labels.PLACE}
 _READ_WITH_VALUE = _TELLING - labels.SECRETS | {labels.ID, labels.THING}
 _TEXT = frozenset({str})
 _MOST_ITEMS = 200_000
@@ -58,7 +56,7 @@ def flatten(value: Any, room: int) -> tuple[str, bool] | None:
                 telling = telling or _any_tells(node)
             texts += node
             node = node.values()
-        elif type(node) is tuple and is_pair(node):
+        elif node and (is_pair(node) or headings(node)):
             telling = True
         for item in node:
             kind: Any = type(item)
@@ -83,7 +81,7 @@ def _any_tells(keys: Iterable[str]) -> bool:
     if len(_silent_keys) > 10_000:
         _silent_keys.clear()
     for key in keys:
-        if key in ("value", "Value") or labels.label(key) in _TELLING:
+        if key in ("value", "Value", "columns") or labels.label(key) in _TELLING:
             return True
         if len(key) <= 64 and "@" not in key:
             _silent_keys.add(key)
@@ -135,35 +133,29 @@ class Masking(Walk):
 
     def text(self, text: str, label: str | None) -> str:
         redaction, detector = self._redaction, self._detector
-        if label in labels.SECRETS and self._is_secret(label, text):
-            return redaction.placeholder(*redaction.exact.get(text, (SECRET, text)))
-        if self.needle not in text and label not in _TELLING:
-            return text
-        if not redaction.exact:
-            kind, plain = (PHONE, PLAIN_PHONE) if label == labels.PHONE else (EMAIL, PLAIN_EMAIL)
-            if plain.fullmatch(text) and kind in detector.kinds and not detector.excepts(text):
-                return redaction.placeholder(kind, text)
-            if self.needle and label is None:
-                masked, count = PLAIN_EMAIL.subn(self._plain_email, text)
-                if count == text.count("@") and masked != text:
-                    return masked
-            if label not in _TELLING and len(text) <= WINDOW and not detector.suspicions(text):
+        if label in _NAMING and (kind := detector.whole(text, label)):
+            return redaction.placeholder(*redaction.exact.get(text, (kind, text)))
+        if label not in _TELLING and not redaction.exact:
+            if self.needle not in text:
+                return text
+            if "@" in text and (masked := self._plain_addresses(text)):
+                return masked
+            if len(text) <= WINDOW and not detector.suspicions(text):
                 return text
         return redaction.mask(text, f"{label}: " if label in _READ_WITH_VALUE else "")
 
-    def _plain_email(self, match: Any) -> str:
-        address: str = match[0]
-        if EMAIL not in self._detector.kinds or self._detector.excepts(address):
-            return address
-        return self._redaction.placeholder(EMAIL, address)
-
-    def _is_secret(self, label: str | None, text: str) -> bool:
-        detector = self._detector
-        shown = View(text).text if "[" in text and len(text) < 60 else text
-        return SECRET in detector.kinds and is_secret(label, shown) and not detector.excepts(text)
+    def _plain_addresses(self, text: str) -> str | None:
+        """A shortcut for the commonest finding, where the text can hold no other."""
+        wants, placeholder = self._detector.wants, self._redaction.placeholder
+        if PLAIN_EMAIL.fullmatch(text):
+            return placeholder(EMAIL, text) if wants(EMAIL, text) else None
+        found = PLAIN_EMAIL.findall(text) if self.needle else ()
+        if len(found) != text.count("@") or not all(wants(EMAIL, address) for address in found):
+            return None
+        return PLAIN_EMAIL.sub(lambda address: placeholder(EMAIL, address[0]), text)
 
     def number(self, number: Any, label: str) -> Any:
-        if label not in _NUMBER_LABELS and label != labels.PASSWORD:
+        if label not in labels.NUMBERS and label != labels.PASSWORD:
             return number
         if number is None or not 100 <= number < 1e40 or number != int(number):
             return number

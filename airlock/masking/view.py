@@ -38,7 +38,7 @@ _AFTER = {
 _RESTS = "|".join(f"(?<=[{first}])(?:{rest})" for first, rest in _AFTER.items())
 _PIECES = lazy(f"([{''.join(_AFTER)}](?:{_RESTS}))")
 # For RE2: whether a text may differ from its view.
-ENCODED = rf'\\[nrtbf/"ux]|%40|%2[Bb]|&#64;|\x1b\[|{PLACEHOLDER}|[{_UNUSUAL}]'
+ENCODED = rf'\\[nrtbf/"ux]|%40|%2[Bb]|&#64;|\x1b\[|_[0-9a-f]{{8}}\]|[{_UNUSUAL}]'
 
 # An escaped line break ends a bare value but not a quoted one, as a carriage return does.
 _ESCAPES = {"n": "\r", "r": "\r", "t": "\t", "b": " ", "f": " ", "/": "/"}

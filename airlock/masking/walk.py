@@ -16,6 +16,7 @@ from airlock.masking import labels
 
 SCALARS = frozenset({int, float, bool, type(None)})
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
+_ROWS = (list, tuple)
 DATA = (str, bytes, int, dict, *_COLLECTIONS)
 _NAMES = ("name", "Name", "key", "Key")  # beside "value", these say what the value is
 _SAME_SECRET = frozenset({"value", "old", "new", "current", "plain", "raw", "data"})
@@ -64,7 +65,7 @@ def _inherited(outer: str | None, key: object) -> str | None:
         return outer if key in _SAME_SECRET else labels.TOKEN
     if outer == labels.TOKEN:
         return outer if key in _SAME_SECRET else labels.KEY
-    return outer if outer in (labels.PHONE, labels.CARD, labels.SSN) else None
+    return outer if outer in labels.NUMBERS else None
 
 
 class Walk:
@@ -77,6 +78,7 @@ class Walk:
         self._changed = False
         self._open: dict[int, Any] = {}  # what is being walked -> its copy, once it has one
         self._kept_keys: set[str] = set()
+        self._headed: dict[int, labels.Columns] = {}  # rows yet to be walked -> their labels
         self.met_cycle = False
         self._in_cycles: dict[tuple[int, str | None], tuple[Any, Any]] = {}
 
@@ -199,6 +201,8 @@ class Walk:
 
     def _mapping(self, value: Any, label: str | None) -> Any:
         items = value if type(value) is dict else dict(value.items())
+        if type(names := items.get("columns")) in _ROWS:
+            self._head(items.get("rows") or items.get("data"), _columns(names))
         changes, renames = self.changes(items, label), self.renames(items)
         if not changes and not renames:
             return value
@@ -226,12 +230,14 @@ class Walk:
         if names := getattr(value, "_fields", None):
             changes = self.changes(dict(zip(names, value, strict=True)), label)
             return value._replace(**changes) if changes else value
-        if not label and is_pair(value):
-            items = [
-                self.visit(value[0], None),
-                self.visit(value[1], labels.label(value[0])),
-            ]
+        columns = self._headed.pop(id(value), None)
+        if not columns and not label and is_pair(value):
+            columns = None, labels.label(value[0])
+        if columns and len(columns) == len(value):
+            items = list(map(self.visit, value, columns))
         else:
+            if columns := headings(value):
+                self._head(value[1:], columns)
             items = [self.visit(item, label) for item in value]
         if all(new is old for new, old in zip(items, value, strict=True)):
             return value
@@ -242,6 +248,10 @@ class Walk:
         clone.clear()
         (clone.update if isinstance(clone, set) else clone.extend)(items)
         return clone
+
+    def _head(self, rows: Any, columns: labels.Columns) -> None:
+        if columns and type(rows) in _ROWS:
+            self._headed.update((id(row), columns) for row in rows if type(row) in _ROWS)
 
     def fields(self, value: Any, label: str | None) -> Any:
         """`value`, or a copy with changed attributes."""
@@ -265,6 +275,16 @@ class Walk:
 def is_pair(value: Sequence[Any]) -> bool:
     """Whether this may be a name and its value, as in a list of headers."""
     return type(value) is tuple and len(value) == 2 and type(value[0]) in (str, bytes)
+
+
+def headings(rows: Any) -> labels.Columns:
+    """The labels that the first of these rows gives to the rest, as from `csv.reader`."""
+    is_table = type(rows) in _ROWS and len(rows) > 1 and type(rows[0]) in _ROWS
+    return _columns(rows[0]) if is_table else ()
+
+
+def _columns(names: Any) -> labels.Columns:
+    return labels.columns(names) if all(type(name) is str for name in names) else ()
 
 
 def _shallow_copy(value: Any) -> Any:

@@ -100,6 +100,9 @@ MARKED = {
         "My number is «612 345 678»",
         "| Phone | «9876543210» |",
         "Erika: «0176 12345678»",
+        "Ada («+14155552671») and Bob («+44 20 7946 0958»)",
+        "Tel «030 1820 55»«+91 98765 43210»",
+        'id,Mobile,zip\r\n1,«9876543210»,1234567\r\n2,"«555 0134»",\r\n3,,7654321',
     ],
     "CREDIT_CARD": [
         f"Paid with «{CARD}».",
@@ -120,6 +123,8 @@ MARKED = {
         "It is «536-22-1478».",
         "SSN: «536221478»",
         "social security number is «536 22 1478»",
+        "| id | SSN |\n|---|---|\n| 536221479 | «536221478» |\n\n| 1 | 536221478 |",
+        " id | ssn\n----+-----\n  1 | «536221478»\n(1 row)",
     ],
     "SECRET": [
         "DB_PASSWORD=«hunter2»\nDEBUG=true",
@@ -155,6 +160,14 @@ MARKED = {
         "password: «mypassword»\nsecret: «john.smith»\n",
         "password: |\n  «abc123»\n",
         "mongodb://ada:«a/b+c»@db/shop",
+        "requirepass «hunter2»",
+        "sshpass -p «hunter2» ssh host; redis-cli -h cache -a '«hunter2»' ping",
+        'db.setPassword("«hunter2»"); get(url, auth=("ada", "«hunter2»"))',
+        "mysql -p«hunter2» -pretty",
+        '\ufeffuser;note;password\nada;"a;\n""b""";«letmein»\nbob;;"«open sesame»"\nDone\na;b;c',
+        "user\tapi_key\nada\t«abc»\nbob\tNULL",
+        "INSERT INTO t (a, `password`, b)\nVALUES (now(), '«it''s»', 1),\n('x', NULL, 'y');",
+        "COPY t (id, password) FROM stdin;\n1\t«letmein»\n2\t\\N\n\\.\n",
     ],
 }
 TEXTS = [(kind, text) for kind, texts in MARKED.items() for text in texts]
@@ -196,6 +209,15 @@ HARMLESS = [
     "sk-learn-compatible-estimators-for-all re_compile_with_all_the_default_flags",
     "Bearer authentication is described below",
     key_block("CERTIFICATE"),
+    "+49.882513 or +49.401.923, parcel 9400 4111 1111 1111 1111 73",
+    "redis://[:password]@host sk_ASN1_UTF8STRING_new_reserve(SRP_user_pwd *user_pwd, int n)",
+    "struct FlattenPass : PassInfoMixin<FlattenPass>; OID_AUTH = ExtendedKeyUsageOID.SERVER_AUTH",
+    "user,method\nann,sso\nbob,password\ncy,kerberos",
+    "['PKPaymentToken', 'PKPushCredentials'], HTTPDigestAuth = _HTTPDigestAuth",
+    '_HEX_PAT = "[0-9A-Fa-f]{1,4}"; my $pwd = $ftp->pwd; user.set_password(raw)',
+    "Enter name, password\nand then, click",
+    "f(\n    user,password\n    host,port\n)",
+    "INSERT INTO t (name, password) VALUES (?, :password), (%s, $2)",
 ]
 
 

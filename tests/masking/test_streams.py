@@ -65,6 +65,26 @@ def test_masking_twice_changes_nothing(value):
     assert mask(masked) == masked
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("SSN 536-22-1478. 555 0134(mobile", "SSN <US_SSN>. <PHONE>(mobile"),
+        ("536-22-1478.0044 20 7946 0958", "<US_SSN>.<PHONE>"),
+        (f"{CARD}.{TOKENS['telegram']}", "<CREDIT_CARD>.<SECRET>"),
+    ],
+)
+def test_a_finding_does_not_hide_its_neighbour(text, expected):
+    assert shape(mask(text)) == shape("".join(streamed(text))) == expected
+
+
+@pytest.mark.parametrize("size", [7, 1000, 1 << 20])
+def test_a_wide_heading_labels_every_row_of_a_long_table(size):
+    heading = "id,password," + ",".join(f"column{n}" for n in range(100))
+    rows = [f"{n},word{'s' * (n % 9)}" + "," * 100 for n in range(700)]
+    masked = shape("".join(streamed(cut("\n".join([heading, *rows]), size))))
+    assert masked.split("\n") == [heading, *(f"{n},<SECRET>" + "," * 100 for n in range(700))]
+
+
 def test_a_number_in_json_becomes_a_string():
     inner = json.dumps({"n": int(CARD)})
     text = json.dumps({"n": int(CARD), "all": [int(CARD)], "say": f"[{CARD}]", "inner": inner})

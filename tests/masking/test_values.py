@@ -152,6 +152,11 @@ def test_a_clean_result_is_returned_as_it_is(value):
             {"phone": {"home": "5550134"}, "ssn": 36221478},
             {"phone": {"home": "<PHONE>"}, "ssn": "<US_SSN>"},
         ),
+        ([["id", "password"], [1, "x"]], [["id", "password"], [1, "<SECRET>"]]),
+        (
+            {"rows": [(536221478, 536221478)], "columns": ["id", "ssn"]},
+            {"rows": [[536221478, "<US_SSN>"]], "columns": ["id", "ssn"]},
+        ),
         ({"order_id": CARD, "nextPageToken": "f00dfeed42", "password": None}, None),
         ({"password": {"type": "string"}, "secret": True, "api_key": ""}, None),
     ],
