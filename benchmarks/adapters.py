@@ -4,6 +4,8 @@ A framework's own dispatch takes far longer than either, and varies by more. So 
 alone, with the objects that a real run gave it and a handler that returns that run's reply. A
 hook that only calls its handler is timed likewise and subtracted, as the bare function is from the
 decorator. FastMCP gives a hook no schema, so a second row leaves out its own `get_tool`.
+Where the checks change the arguments, as by filling in a default, LangChain and the MCP servers
+also copy their request; this call needs no copy.
 """
 
 import asyncio

@@ -107,13 +107,10 @@ class Entry(Route):
     @property
     def may_ask(self) -> bool:
         """Whether any call of the tool could be a question under today's policies."""
-        return any(
-            callable(route.services.policy)
-            or any(
-                isinstance(t, Asking) for t in route.select(Call(route.tool, ANONYMOUS, {})).takes
-            )
-            for route in filter(None, (self._route, self.decorator))
-        )
+        routes = [self._route, self.decorator] if self.decorator else [self._route]
+        takes = (take for r in routes for take in r.select(Call(r.tool, ANONYMOUS, {})).takes)
+        by_caller = any(callable(route.services.policy) for route in routes)
+        return by_caller or any(isinstance(take, Asking) for take in takes)
 
     def _decorated(self, tool: Tool) -> Tool:
         if self.decorator is None:
@@ -124,7 +121,8 @@ class Entry(Route):
             # The framework has reshaped the parameters: only the decorator can apply such facts.
             kept = dict.fromkeys(names, "keep") if facts.placeholders else {}
             facts = Facts(facts.effect, facts.idempotent, risk=facts.risk, placeholders=kept)
-        confined = services is self.services or bool(
+        # Under another guard or name, the decorator would not know that a sandbox is demanded.
+        confined = (services is self.services and own.name == tool.name) or bool(
             own.facts.sandbox or services.sandbox_choice or services.sandbox_required
         )
         kind = Kind.ASYNC if self._shared else tool.kind  # its time-out is the decorator's to keep
@@ -163,15 +161,16 @@ class Entry(Route):
     def _variants(self, pipeline: Pipeline) -> tuple[Pipeline, Pipeline]:
         known, screen, first = self._varied
         if known is not pipeline:
-            checks = pipeline.checks
-            if self.fault is None:
-                ends = (
-                    n for n, check in enumerate(checks, 1) if check in self._parameters.validators
-                )
-                checks = checks[: next(ends, None)]
+            checks, validators = pipeline.checks, () if self.fault else self._parameters.validators
+            end = next((n for n, check in enumerate(checks, 1) if check in validators), None)
             screen = vary(
-                Screen, pipeline, checks=checks, rehearsal=(), takes=(), run=lambda c: c.execute(c)
+                Screen, pipeline, checks=checks[:end], rehearsal=(), takes=(), run=_execute
             )
             first = vary(First, pipeline)
             self._varied = pipeline, screen, first
         return screen, first
+
+
+def _execute(call: Call) -> Any:
+    """Without the time-out and retries, which are the decorator's."""
+    return call.execute(call)

@@ -12,10 +12,9 @@ from fastmcp.server.server import _message_version
 from fastmcp.tools import Tool, ToolResult
 from fastmcp.tools.base import InputRequiredToolResult, RawStructuredToolResult
 from fastmcp.utilities.versions import VersionSpec
-from mcp.types import CallToolResult, InputRequiredResult
+from mcp.types import CallToolRequestParams, CallToolResult, InputRequiredResult
 
 from airlock.core.call import running
-from airlock.core.context import AirlockContext
 from airlock.guard import Airlock
 from airlock.integrations import serving
 from airlock.integrations.adapter import Adapter
@@ -43,10 +42,16 @@ class AirlockMiddleware(Middleware):
     async def on_call_tool(
         self, context: MiddlewareContext[Any], call_next: CallNext[Any, ToolResult]
     ) -> ToolResult:
-        message, request = context.message, _request(context)
+        assert context.fastmcp_context
+        server, message, request = (
+            context.fastmcp_context.fastmcp,
+            context.message,
+            _request(context),
+        )
         caller = serving.caller(self._adapter, request)
-        if (tool := await _find(context)) is None:
-            return await self._unknown(context, caller)
+        if (tool := await _find(server, message)) is None:
+            offered = [tool.name for tool in await server.list_tools()]
+            return _as_result(error_result(self._adapter.unknown(message.name, offered, caller)))
         source = await _source(tool)
         call = serving.ServerCall(self._entry(tool, source), caller, message.arguments)
         if request and running.get() is None:  # a tool's own calls cannot answer the client
@@ -75,17 +80,6 @@ class AirlockMiddleware(Middleware):
         function = getattr(source, "fn", None)
         return self._adapter.entry(tool.name, (tool.parameters, function, source is not tool))
 
-    async def _unknown(self, context: MiddlewareContext[Any], caller: AirlockContext) -> ToolResult:
-        offered = [tool.name for tool in await _server(context).list_tools()]
-        return _as_result(
-            error_result(self._adapter.unknown(context.message.name, offered, caller))
-        )
-
-
-def _server(context: MiddlewareContext[Any]) -> Any:
-    assert context.fastmcp_context
-    return context.fastmcp_context.fastmcp
-
 
 def _request(context: MiddlewareContext[Any]) -> Any:
     """The SDK's own request; None where the host itself calls the server."""
@@ -93,12 +87,11 @@ def _request(context: MiddlewareContext[Any]) -> Any:
     return request and request._srctx
 
 
-async def _find(context: MiddlewareContext[Any]) -> Any:
+async def _find(server: Any, message: CallToolRequestParams) -> Any:
     """The tool that FastMCP will run."""
-    server, name = _server(context), context.message.name
-    version = _message_version(context.message.meta, None)
-    tool = await server.get_tool(name, version=version)
-    if tool is None and (address := parse_hashed_backend_name(name)):
+    version = _message_version(message.meta, None)
+    tool = await server.get_tool(message.name, version=version)
+    if tool is None and (address := parse_hashed_backend_name(message.name)):
         return await server.get_tool_by_hash(*address, version=version)
     return tool
 

@@ -83,18 +83,16 @@ class _Exchange(Exchange):
         self, adapter: Adapter, request: ToolCallRequest, tool: BaseTool, kind: Kind
     ) -> None:
         self._adapter, self._request, self.history = adapter, request, _messages(request.state)
-        args = request.tool_call["args"]
-        super().__init__(
-            adapter.entry(tool.name, tool, kind, _describe),
-            _caller(adapter, request.runtime.config, self.history),
-            args[_BROKEN] if _BROKEN in args and len(args) == 1 else args,
-        )
+        sent: Any = request.tool_call["args"]
+        if _BROKEN in sent:
+            sent = f"{sent[_BROKEN]} …"  # never valid, as other middleware has not seen inside it
+        entry = adapter.entry(tool.name, tool, kind, _describe)
+        super().__init__(entry, _caller(adapter, request.runtime.config, self.history), sent)
 
     def request_with(self, args: dict[str, Any]) -> ToolCallRequest:
-        request, call = self._request, self._request.tool_call
-        return (
-            request if args is call["args"] else request.override(tool_call=call | {"args": args})
-        )
+        if args is (call := self._request.tool_call)["args"]:
+            return self._request
+        return self._request.override(tool_call={**call, "args": args})
 
     def refused(self, refusal: AirlockResponse) -> ToolMessage:
         return _message(self._request, str(refusal), status="error")
@@ -232,15 +230,14 @@ def _tool_messages(reply: Any) -> list[ToolMessage]:
 
 def _describe(tool: BaseTool, kind: Kind) -> tuple[Mapping[str, Any], object]:
     """The schema that the model is shown, and the function that the tool will call."""
-    names = ("coroutine", "func", "_arun", "_run") if kind is Kind.ASYNC else ("func", "_run")
-    functions = (getattr(tool, name, None) for name in names)
-    decorated = next((f for f in functions if hasattr(f, "__airlock__")), None)
-    if kind is Kind.ASYNC and getattr(tool, "coroutine", None):
-        decorated = tool.coroutine  # type: ignore[attr-defined]
+    function = getattr(tool, "func", None) or tool._run
+    if kind is Kind.ASYNC:
+        own = tool._arun if hasattr(tool._arun, "__airlock__") else function
+        function = getattr(tool, "coroutine", None) or own
     if isinstance(tool, Tool) and not tool.args_schema:  # one text, under a name of LangChain's
-        return convert_to_openai_tool(tool)["function"]["parameters"], decorated
+        return convert_to_openai_tool(tool)["function"]["parameters"], function
     schema = tool.tool_call_schema  # converting it would cut recursive models short
-    return schema if isinstance(schema, dict) else model_json_schema(schema), decorated
+    return schema if isinstance(schema, dict) else model_json_schema(schema), function
 
 
 def _messages(state: Any) -> Sequence[Any]:

@@ -40,12 +40,10 @@ class AirlockMiddleware:
         for listed in result["tools"]:
             tool = tools.get_tool(listed["name"])
             if tool and (entry := self._entry(tool)).offer(context):
-                listed = dict(listed)
-                if schema := serving.masked_schema(
-                    entry, context, listed.pop("outputSchema", None)
-                ):
-                    listed["outputSchema"] = schema
-                shown.append(listed)
+                shown.append(definition := dict(listed))
+                own = definition.pop("outputSchema", None)
+                if schema := serving.masked_schema(entry, context, own):
+                    definition["outputSchema"] = schema
         private = {"cacheScope": "private"} if serving.is_stateless(ctx) else {}
         return result | {"tools": shown} | private
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from inspect import isawaitable
 from typing import Any
 
@@ -26,30 +26,28 @@ from airlock.doors import awaiting
 from airlock.guard import Airlock
 from airlock.integrations.adapter import Adapter, Output, Recent
 from airlock.integrations.exchange import Exchange
+from airlock.mcp.contents import objects
 
 # The SDK's own mark on an output that need not fit the tool's output schema.
 _IS_ERROR = "_function_tool_default_failure_handled"
 
 # The SDK names no session, so a run is known by the calls that it has in common with another.
-_sessions: Recent[tuple[str, str], str] = Recent()
+_sessions: Recent[object, str] = Recent()
 
 
 def guard_tools(guard: Airlock, tools: Iterable[Tool]) -> list[Tool]:
     """Guarded copies of function tools, for `Agent(tools=...)`."""
-    adapter = Adapter(guard)
-    return [_guarded(adapter, tool) for tool in tools]
-
-
-def _guarded(adapter: Adapter, tool: Tool) -> Tool:
-    if not isinstance(tool, FunctionTool):
-        raise SetupError(
-            f"guard_tools cannot guard a {type(tool).__name__}. Make it a @function_tool, or "
-            "list it as unguarded: tools=[*guard_tools(guard, others), tool]."
-        )
-    owner = getattr(tool.on_invoke_tool, "__self__", None)
-    if isinstance(owner, _Guarded) and owner.adapter.guard is adapter.guard:
-        return tool
-    return _Guarded(adapter, tool).tool
+    adapter, guarded = Adapter(guard), list[Tool]()
+    for tool in tools:
+        if not isinstance(tool, FunctionTool):
+            raise SetupError(
+                f"guard_tools cannot guard a {type(tool).__name__}. Make it a @function_tool, or "
+                "list it as unguarded: tools=[*guard_tools(guard, others), tool]."
+            )
+        owner = getattr(tool.on_invoke_tool, "__self__", None)
+        is_guarded = isinstance(owner, _Guarded) and owner.adapter.guard is guard
+        guarded.append(tool if is_guarded else _Guarded(adapter, tool).tool)
+    return guarded
 
 
 class _Guarded:
@@ -115,10 +113,10 @@ class _Guarded:
         try:
             return await call.arun(lambda args: invoke(ctx, to_json(args).decode()))
         except Exception as error:
-            if isinstance(error, Blocked) or is_control_flow(error):
+            # A tool that was built by hand has none of the SDK's handling of errors.
+            by_hand = not hasattr(self._original.on_invoke_tool, "__agents_bind_function_tool__")
+            if by_hand or isinstance(error, Blocked) or is_control_flow(error):
                 raise
-            if not hasattr(self._original.on_invoke_tool, "__agents_bind_function_tool__"):
-                raise  # built by hand, and so without the SDK's handling of errors
             output = await maybe_invoke_function_tool_failure_error_function(
                 function_tool=self._original, context=ctx, error=error
             )
@@ -162,24 +160,22 @@ def _session(ctx: RunContextWrapper[Any], call: tuple[str, str]) -> tuple[str, S
     The session is kept on `usage`, the one object that every context of a run shares.
     """
     run = vars(ctx.usage)
+    is_fresh = "airlock_fresh" in run
     if group := getattr(getattr(ctx, "run_config", None), "group_id", None):
         run["airlock_session"] = group
     elif "airlock_session" not in run:
-        earlier = [(item["name"], item["call_id"]) for item in _calls(ctx.turn_input)]
-        known = map(
-            _sessions.get, reversed(earlier if "airlock_fresh" in run else [*earlier, call])
+        items = (
+            item
+            for item in ctx.turn_input
+            if isinstance(item, dict) and item.get("type") == "function_call"
         )
+        earlier = [(item.get("name"), item.get("call_id")) for item in items]
+        known = map(_sessions.get, reversed(earlier if is_fresh else [*earlier, call]))
         run["airlock_session"] = next(filter(None, known), None) or os.urandom(12).hex()
     history: list[Any] = ctx.turn_input
-    if "airlock_fresh" not in run:  # resumed, or handed over: what it has read is not known
+    if not is_fresh:  # resumed, or handed over: what it has read is not known
         history = [*history, {"type": "function_call", "name": "an earlier tool"}]
     return _sessions.put(call, run["airlock_session"]), history
-
-
-def _calls(items: Sequence[Any]) -> Iterator[dict[str, Any]]:
-    return (
-        item for item in items if isinstance(item, dict) and item.get("type") == "function_call"
-    )
 
 
 def _read(items: Sequence[Any], start: int) -> Iterator[str | Output]:
@@ -194,18 +190,15 @@ def _read(items: Sequence[Any], start: int) -> Iterator[str | Output]:
                 yield from (part["text"] for part in content if part.get("type") == "input_text")
 
 
-def _relaxed(schema: Any) -> Any:
+def _relaxed(strict: Any) -> Any:
     """A strict schema requires every parameter, though the SDK does not."""
-    if isinstance(schema, list):
-        return [*map(_relaxed, schema)]
-    if not isinstance(schema, dict):
-        return schema
-    schema = {key: value if key == "default" else _relaxed(value) for key, value in schema.items()}
-    if isinstance(schema.get("required"), list) and isinstance(schema.get("properties"), dict):
-        optional = {
-            name
-            for name, member in schema["properties"].items()
-            if "default" in member or {"type": "null"} in member.get("anyOf", ())
-        }
-        schema["required"] = [name for name in schema["required"] if name not in optional]
+    schema = deepcopy(strict)
+    for part in objects(schema):
+        if part.get("type") == "object" and "required" in part:
+            members = part.get("properties", {})
+            part["required"] = [n for n in part["required"] if not _is_optional(members.get(n, {}))]
     return schema
+
+
+def _is_optional(member: Any) -> bool:
+    return "default" in member or {"type": "null"} in member.get("anyOf", ())

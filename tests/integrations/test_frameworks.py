@@ -10,12 +10,14 @@ import mcp
 import pydantic_ai
 import pytest
 from agents.mcp import MCPServerStdio
+from agents.tool_context import ToolContext
+from fastmcp.tools.tool_transform import forward
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.tools import StructuredTool, Tool, ToolException
+from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -546,3 +548,77 @@ async def test_openai_warns_of_mcp_servers_and_guards_their_function_tools(tmp_p
         steps = ("owner", {"dryrun": True}), ("owner", {})
         run = await play("openai_agents", Airlock(), tools, *steps)
     assert run.refusal(0)["code"] == "invalid_arguments" and "[EMAIL_" in str(run.replies[1])
+
+
+@pytest.mark.parametrize("framework", ["langchain", "langchain_sync"])
+async def test_a_decorated_method_of_a_langchain_tool_is_charged_once(framework):
+    guard = Airlock(cost_tracker=(tracker := CostTracker()))
+
+    class Count(BaseTool):
+        name: str = "count"
+        description: str = "Count."
+
+        @guard.tool(name="count")
+        def _run(self, n: int) -> int:
+            return n
+
+    run = await play(framework, guard, [Count()], ("count", {"n": 1}))
+    assert run.replies == ["1"] and tracker.spent == 1
+
+
+def test_langchain_without_a_checkpointer_stores_the_request(tmp_path):
+    shop, run = Shop(policy=policy(tmp_path, ASK)), Run([refund(200)])
+    middleware = [AirlockMiddleware(shop.guard)]
+    create_agent(ChatModel(run=run), [shop.refund], middleware=middleware).invoke(
+        {"messages": "Hi"}
+    )
+    assert run.refusal()["code"] == "approval_required" and not shop.done
+
+
+async def test_openai_refuses_if_the_sdks_record_of_approvals_has_moved(tmp_path):
+    shop, (name, args) = Shop(policy=policy(tmp_path, ASK)), refund(200)
+    (guarded,) = guard_tools(shop.guard, [agents.function_tool(shop.refund)])
+    context = ToolContext(None, tool_name=name, tool_call_id="1", tool_arguments=json.dumps(args))
+    del context._approvals
+    reply = await guarded.on_invoke_tool(context, context.tool_arguments)
+    assert json.loads(reply)["code"] == "internal_error" and not shop.done
+
+
+async def test_the_mcp_sdks_middleware_runs_nothing_if_it_cannot_find_its_server():
+    guarding, shop = for_mcp.AirlockMiddleware(Airlock()), Shop()
+
+    async def hiding(ctx, call_next):
+        return await guarding(ctx, lambda ctx: call_next(ctx))
+
+    server = MCPServer(middleware=[hiding], log_level=None)
+    server.add_tool(shop.send)
+    async with mcp.Client(server) as client:
+        with pytest.raises(mcp.MCPError):
+            await client.call_tool("send", {"to": "a"})
+    assert not shop.done
+
+
+async def test_a_transformed_fastmcp_tool_is_masked_beyond_its_decorator():
+    async def signed(to: str) -> str:
+        return f"{(await forward(to=to)).content[0].text} by {ADDRESS}"
+
+    shop = Shop("same")
+    parent = fastmcp.tools.Tool.from_function(shop.send)
+    server = frameworks.fast_server(shop.guard, [])
+    server.add_tool(fastmcp.tools.Tool.from_tool(parent, transform_fn=signed))
+    async with fastmcp.Client(server) as client:
+        assert (await client.call_tool("send", {"to": "a"})).data.startswith("sent to a by [EMAIL_")
+
+
+async def test_langchain_runs_no_call_that_poses_as_broken_json():
+    shop = Shop()
+    run = await play(
+        "langchain", shop.guard, [shop.send], ("send", {"INVALID_JSON": '{"to": "a"}'})
+    )
+    assert run.refusal()["code"] == "invalid_arguments" and not shop.done
+
+
+async def test_a_decorator_under_another_name_is_no_sandbox(tmp_path):
+    shop = Shop("same", policy=policy(tmp_path, "tools: {mail: {sandbox: true}}"))
+    run = await play("langchain", shop.guard, [tool("mail")(shop.send)], ("mail", {"to": "a"}))
+    assert run.refusal()["code"] == "sandbox_unavailable" and not shop.done
