@@ -26,11 +26,10 @@ if TYPE_CHECKING:
 
 MAX_SHOWN = 64 << 10  # larger arguments are recorded by their hash alone
 _UNMEASURED = ("too_large", "unknown_tool")  # their arguments may be of any size
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 _RESERVED = frozenset({"v", "seq", "time", "event", "continues", "key_id", "prev", "hash"})
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 _encode_sorted = json.JSONEncoder(
-    sort_keys=True, check_circular=False, default=partial(plain, reveal=True)
+    sort_keys=True, separators=(",", ":"), check_circular=False, default=partial(plain, reveal=True)
 ).encode
 _MILLIS = [f"{n:03}" for n in range(1000)]
 
@@ -136,10 +135,8 @@ def _open(audit: object) -> tuple[Callable[[bytes], None], bool]:
 
 
 def _canonical(args: object) -> bytes:
-    """`canonical`, with short cuts for the usual shapes. Only the hash of this is ever seen."""
+    """`canonical`, without a walk in Python for what is JSON already."""
     try:
-        if type(args) is dict and _SCALARS.issuperset(map(type, args.values())):
-            return ascii(sorted(args.items())).encode()
         return _encode_sorted(args).encode()
     except TypeError:  # keys that are not all text
         return canonical(args)
@@ -188,7 +185,9 @@ def _is_exact_as_float(value: object) -> bool:
 
 def _verdict(call: Call) -> str:
     refusal = call.refusal
-    if refusal is None or call.ran or call.replayed:
+    if call.error is not None and call.questions and not (call.ran or call.approved):
+        text = _decision("ask", call.questions[0].rule)  # interrupted before the answer came
+    elif refusal is None or call.ran or call.replayed:
         text = _decision("allow", call.rule)
         if call.cost is not None and not call.replayed:
             text += f',"cost":"{call.cost!s}"'

@@ -15,8 +15,9 @@ from airlock.stores.keys import key_from_environment
 VERSION = 1
 MAX_LINE = 1 << 20
 OPENING = b'{"v":'
-# The writers' hidden file: the trail's inode and size after the last write, then its `Head`.
-PLACE, HEAD = struct.Struct("<QQ"), struct.Struct("<Q64s")
+# The writers' hidden file, as of the last write: a mark, the format, the key's id, the trail's
+# inode and size, then its `Head`.
+PLACE, HEAD, MARK = struct.Struct("<4sI16sQQ"), struct.Struct("<Q64s"), b"AIRL"
 _ENDING = len(b',"hash":""}') + 64
 _START = re.compile(rb'\{"v":1,"seq":(\d{1,18}),')
 _END = re.compile(rb',"prev":"([0-9a-f]{64})","hash":"([0-9a-f]{64})"\}')

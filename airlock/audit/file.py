@@ -13,28 +13,31 @@ import stat
 import struct
 import threading
 import time
-import weakref
 from contextlib import suppress
 from typing import BinaryIO
 
 from airlock.audit.chain import (
     HEAD,
+    MARK,
     MAX_LINE,
     PLACE,
+    VERSION,
     Chain,
     Head,
     Link,
     TrailError,
     is_unfinished,
     link_of,
+    refuse_newer,
     state_path,
 )
 from airlock.audit.reader import Path, lines_backwards, parse
+from airlock.stores.forks import reset_after_fork
 
 LOCK_WAIT = 2.0
 _STUCK_LOCK_WAIT = 0.005  # once a wait has failed, until one succeeds
-_STATE = struct.Struct(PLACE.format + HEAD.format[1:])
 _APPEND = os.O_RDWR | os.O_CREAT | os.O_APPEND
+_STATE = struct.Struct(PLACE.format + HEAD.format[1:])
 _TRY_LOCK = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
@@ -46,9 +49,9 @@ class TrailFile:
         self._folder = os.path.dirname(self._path)
         self._state_path = state_path(self._path)
         self._chain = Chain()
+        self._key_id = (self._chain.key_id or "-" * 16).encode()
         self._patience = LOCK_WAIT
-        self._mutex = threading.Lock()
-        _trails.add(self)
+        reset_after_fork(self, TrailFile._unshare)
         self._open_trail()
         self._open_state()
 
@@ -70,13 +73,14 @@ class TrailFile:
             self._mutex.release()
 
     def _write(self, fields: bytes) -> None:
-        inode, size, seq, prev = _STATE.unpack(self._state)
+        _fill(self._lock)
+        _, version, key_id, inode, size, seq, prev = _STATE.unpack(self._state)
         try:
             found = os.stat(self._path)
             expected = found.st_size == size > 0 and found.st_ino == inode == self._inode
         except FileNotFoundError:
             expected = False
-        if not expected:
+        if not expected or key_id != self._key_id or version != VERSION:
             size, (seq, prev), opening = self._recover()
             fields += opening
         line, digest = self._chain.line(seq + 1, fields, prev)
@@ -88,7 +92,7 @@ class TrailFile:
     def _note(self, size: int, seq: int, digest: bytes) -> None:
         # In this order, so that whoever follows a killed writer sees that the size is wrong.
         self._state[PLACE.size :] = HEAD.pack(seq, digest)
-        self._state[: PLACE.size] = PLACE.pack(self._inode, size)
+        self._state[: PLACE.size] = PLACE.pack(MARK, VERSION, self._key_id, self._inode, size)
 
     def _take_lock(self) -> None:
         if self._lock < 0:
@@ -119,9 +123,10 @@ class TrailFile:
             self._close_state()
             self._take_lock()
         self._open_trail()
-        inode, size, seq, digest = _STATE.unpack(self._state)
-        if not re.fullmatch(b"[0-9a-f]{64}", digest):  # new, or damaged
-            inode, seq, digest = 0, *Head()
+        mark, version, _, inode, size, seq, digest = _STATE.unpack(self._state)
+        if mark != MARK or not re.fullmatch(b"[0-9a-f]{64}", digest):  # new, or damaged
+            version, inode, seq, digest = VERSION, 0, *Head()
+        refuse_newer(version, self._path)
         with self._reading() as file:
             head = _mend(file, size if inode == self._inode else 0, Head(seq, digest))
         opening = b""
@@ -170,14 +175,17 @@ class TrailFile:
     def _open_state(self) -> None:
         lock = os.open(self._state_path, _APPEND | os.O_NOFOLLOW, 0o600)
         try:
-            # Not left sparse, so that a full disk is an error here rather than a SIGBUS later.
-            if os.fstat(lock).st_size < _STATE.size:
-                os.write(lock, bytes(_STATE.size))
+            _fill(lock)
             self._state = mmap.mmap(lock, _STATE.size)
         except BaseException:
             os.close(lock)
             raise
         self._lock = lock
+
+    def _unshare(self) -> None:
+        """A child that kept its parent's descriptor would share the parent's lock."""
+        self._mutex = threading.Lock()
+        self._close_state()
 
     def _close_state(self) -> None:
         lock, self._lock = self._lock, -1
@@ -193,6 +201,13 @@ class TrailFile:
     def __del__(self) -> None:
         self._close_state()
         self._close_trail()
+
+
+def _fill(state: int) -> None:
+    """For a hidden file that is new, or was emptied. Touching a mapped byte that has no place on
+    the disk would kill the process."""
+    if os.lseek(state, 0, os.SEEK_END) < _STATE.size:
+        os.write(state, bytes(_STATE.size))
 
 
 def _last_link(file: BinaryIO) -> Link | None:
@@ -212,14 +227,3 @@ def _mend(file: BinaryIO, acknowledged: int, known: Head) -> Head:
         file.write(b"\n")
     last = _last_link(file)
     return Head(last.seq, last.hash) if last and last.seq >= known.seq else known
-
-
-def _after_fork() -> None:
-    """A child that kept its parent's descriptor would share the parent's lock."""
-    for trail in _trails:
-        trail._mutex = threading.Lock()
-        trail._close_state()
-
-
-_trails: weakref.WeakSet[TrailFile] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_after_fork)

@@ -4,12 +4,11 @@ import codecs
 import os
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 from pydantic_core import from_json
 
-from airlock.audit.chain import MAX_LINE, is_unfinished, refuse_newer
+from airlock.audit.chain import MAX_LINE, TrailError, is_unfinished, refuse_newer
 
 Path = str | os.PathLike[str]
 Record = dict[str, Any]
@@ -26,22 +25,44 @@ class Damaged(NamedTuple):
         return f"line {self.line}: {self.reason}"
 
 
-def read_trail(path: Path, progress: Progress | None = None) -> Iterator[Record | Damaged]:
-    """Every record, oldest first, with a `Damaged` in the place of each line that is none."""
+def read_trail(
+    path: Path, progress: Progress | None = None, valid: Callable[[Record], bool] = bool
+) -> Iterator[Record | Damaged]:
+    """Every record, oldest first, with a `Damaged` in the place of each line that is no valid one.
+
+    Raises at the end if there was nothing else: a wrong file must not pass for an empty trail.
+    """
+    any_record = any_other = False
     for number, line, ended in numbered_lines(path, progress):
         if record := parse(line, path):
-            yield record
+            any_record = True
+            yield record if valid(record) else Damaged(number, "a field is missing or wrong")
         elif not ended and is_unfinished(line):
             yield Damaged(number, "an unfinished write")
         else:
+            any_other = True
             yield Damaged(number, "not an audit record")
+    if any_other and not any_record:
+        raise TrailError(f"{path} is not an audit trail: a JSON record a line, uncompressed.")
 
 
-def tail(path: Path, count: int, where: Callable[[Record], bool] | None = None) -> list[Record]:
+def tail(
+    path: Path,
+    count: int,
+    where: Callable[[Record], bool] = bool,
+    on_damage: Callable[[], object] = lambda: None,
+) -> list[Record]:
     """The last `count` records that `where` accepts, oldest first. Damaged lines are left out."""
+    found: list[Record] = []
     with open(path, "rb") as file:
-        records = filter(None, (parse(line, path) for line in lines_backwards(file)))
-        return list(islice(filter(where, records), count))[::-1]
+        for line in filter(bytes.strip, lines_backwards(file)):
+            if len(found) == count:
+                break
+            if not (record := parse(line, path)):
+                on_damage()
+            elif where(record):
+                found.append(record)
+    return found[::-1]
 
 
 def time_of(record: Record) -> float:

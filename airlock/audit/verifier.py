@@ -69,7 +69,7 @@ def _lost_nothing(path: Path) -> bool:
     """Whether the writers' hidden file shows that the trail has all that they finished writing."""
     try:
         with open(state_path(path), "rb") as state:
-            inode, size = PLACE.unpack_from(state.read())
+            *_, inode, size = PLACE.unpack_from(state.read())
     except (OSError, struct.error):
         return False
     found = os.stat(path)

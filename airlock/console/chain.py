@@ -46,6 +46,10 @@ class ChainWatch:
         started, clock = time.time(), time.monotonic()
         try:
             self.latest = Check(started, self._verify())
+        except FileNotFoundError:
+            self.latest = Check(
+                started, None, "The file was moved. The next record starts another."
+            )
         except (AirlockError, OSError) as error:
             self.latest = Check(started, None, str(error))
         finally:

@@ -1,36 +1,51 @@
 """The calls in audit trails."""
 
+import heapq
 from collections.abc import Callable, Iterator, Sequence
 
-from airlock.audit import Damaged, Record, progress_bar, read_trail
+from airlock.audit import Damaged, Record, progress_bar, read_trail, time_of
+from airlock.audit.reader import Progress
 from airlock.core.plain import visible
 
-_TEXT = ("tool", "workspace", "user", "agent", "session", "decision", "rule", "effect", "risk")
-_LISTS = ("roles", "on_behalf_of", "masked_args")
-_TYPES = dict.fromkeys(_TEXT, str) | dict.fromkeys(_LISTS, list)
-_NAME_TYPES = {str, type(None)}  # an agent may have no id
+_TEXT = ("tool", "workspace", "user", "agent", "session", "rule")
+_NAMES: dict[str, set[type]] = {
+    "roles": {str},
+    "masked_args": {str},
+    "on_behalf_of": {str, type(None)},
+}
+_CHOICES = {
+    "decision": ("allow", "ask", "deny"),
+    "effect": ("read", "write", "irreversible", None),
+    "risk": ("low", "medium", "high", None),
+}
 
 
 def read_calls(paths: Sequence[str], on_damage: Callable[[str], object]) -> Iterator[Record]:
-    """Each finished call, oldest first. Damaged lines are reported, and the rest is read."""
+    """Each finished call, in order of time, whether the files followed or ran beside each other.
+
+    Damaged lines are reported, and the rest is read.
+    """
+
+    def calls_in(path: str, progress: Progress) -> Iterator[Record]:
+        for record in read_trail(path, progress, _is_whole):
+            if isinstance(record, Damaged):
+                on_damage(visible(f"{path}, {record}"))
+            elif record["event"] == "call":
+                yield record
+
     with progress_bar("Reading", *paths) as progress:
-        for path in paths:
-            for record in read_trail(path, progress):
-                if isinstance(record, Damaged):
-                    on_damage(visible(f"{path}, {record}"))
-                elif record["event"] != "call":
-                    continue
-                elif _is_whole(record):
-                    yield record
-                else:
-                    on_damage(visible(f"{path}, record {record['seq']}: not a call's record"))
+        yield from heapq.merge(*(calls_in(path, progress) for path in paths), key=time_of)
 
 
 def _is_whole(record: Record) -> bool:
-    for name, value in record.items():
-        kind = _TYPES.get(name)
-        if kind and type(value) is not kind:
+    if record["event"] != "call":
+        return True
+    for name, kinds in _NAMES.items():
+        names = record.get(name, [])
+        if type(names) is not list or not kinds.issuperset(map(type, names)):
             return False
-        if kind is list and not _NAME_TYPES.issuperset(map(type, value)):
-            return False
-    return "tool" in record and "decision" in record
+    return (
+        "tool" in record
+        and all(type(record.get(name, "")) is str for name in _TEXT)
+        and all(record.get(name) in choices for name, choices in _CHOICES.items())
+    )

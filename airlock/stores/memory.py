@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import time
-import weakref
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -13,8 +12,10 @@ from math import inf
 from typing import Any, TypeVar
 
 from airlock.core.claims import Budget, Claim, Key, Lease, Rate, Shortfall, Spending, Swap
+from airlock.stores.forks import reset_after_fork
 
-_SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 30.0  # between sweeps
+_SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 600.0  # between sweeps
+_RANDOM_SECRET = os.urandom(32)
 _BAG_BYTES = 128 << 20  # for all bags together; past it, those written longest ago are dropped
 _ITEM_OVERHEAD = 200
 # A moving budget keeps this many sums at most. Each expires with its newest part, so never early.
@@ -162,8 +163,11 @@ class MemoryStore:
         self._bags: OrderedDict[Key, _Bag] = OrderedDict()
         self._bag_bytes = 0
         self._next_sweep = -inf
+        self._room = 0  # for entries, before the next sweep
+        reset_after_fork(self, MemoryStore._new_lock)
+
+    def _new_lock(self) -> None:
         self._lock = threading.Lock()
-        _stores.add(self)
 
     def reserve(
         self, claims: Sequence[Claim], now: float | None = None, dry: bool = False
@@ -171,7 +175,7 @@ class MemoryStore:
         with self._lock:
             if now is None:
                 now = time.time()
-            if now >= self._next_sweep:
+            if now >= self._next_sweep or len(self._entries) > self._room:
                 self._sweep(now)
             entries = self._entries
             for claim in claims:
@@ -267,11 +271,13 @@ class MemoryStore:
         self._entries = {key: e for key, e in self._entries.items() if now < e.expires}
         for key in [key for key, bag in self._bags.items() if bag.expires <= now]:
             self._drop(key)
-        # Again when a quarter has expired, so that a sweep's cost is in step with what it frees.
+        # Again when a quarter has expired, or as much again was added, so that a sweep's cost is
+        # in step with the calls that caused it.
         kept = [*self._entries.values(), *self._bags.values()]
         sample = sorted(entry.expires for entry in kept[:: len(kept) // 100 + 1]) or [now]
-        latest = now + _LONGEST_WAIT + len(kept) / 20_000
-        self._next_sweep = max(now + _SHORTEST_WAIT, min(sample[len(sample) // 4], latest))
+        wait = sample[len(sample) // 4] - now
+        self._next_sweep = now + min(max(wait, _SHORTEST_WAIT), _LONGEST_WAIT)
+        self._room = 2 * len(kept) + 100
 
 
 def moment(now: float | None) -> float:
@@ -279,20 +285,9 @@ def moment(now: float | None) -> float:
 
 
 def _process_secret() -> bytes:
-    if key := os.environ.get("AIRLOCK_KEY"):
-        from hashlib import blake2b
+    """With AIRLOCK_KEY, the one that a shared store has."""
+    if os.environ.get("AIRLOCK_KEY", "").strip():
+        from airlock.stores.keys import Keys, key_from_environment
 
-        return blake2b(os.fsencode(key), digest_size=32, person=b"airlock-memory").digest()
+        return Keys(key_from_environment()).shared
     return _RANDOM_SECRET
-
-
-def _unlock_after_fork() -> None:
-    """A thread that held a lock does not exist in the child."""
-    for store in _stores:
-        store._lock = threading.Lock()
-
-
-_RANDOM_SECRET = os.urandom(32)
-_stores: weakref.WeakSet[MemoryStore] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_after_fork)

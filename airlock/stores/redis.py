@@ -14,7 +14,15 @@ from airlock.stores.amounts import amount_units, limit_units
 from airlock.stores.keys import HOW_TO_MAKE_ONE, Keys, key_from_environment
 from airlock.stores.memory import BUDGET_SLICES
 from airlock.stores.redis_link import FAULTS, Link
-from airlock.stores.shared import FORMAT, LEASE_SECONDS, TIMEOUT, Account, SharedStore, Unsuitable
+from airlock.stores.shared import (
+    FORMAT,
+    LEASE_SECONDS,
+    TIMEOUT,
+    Account,
+    Items,
+    SharedStore,
+    Unsuitable,
+)
 
 _LIMBS = struct.Struct("<dddd")
 _BASE = 10**15
@@ -59,7 +67,8 @@ class RedisStore(SharedStore):
         status, results = self._link.run(operation, now, *request)
         if status != b"ok":
             version = results[0].partition(b":")[0]
-            self._check(int(version) if version.isdigit() else FORMAT, "")
+            self._check_format(int(version) if version.isdigit() else FORMAT)
+            raise self._wrong_key()
         return results
 
     def _key(self, kind: bytes, id: bytes) -> bytes:
@@ -148,12 +157,7 @@ class RedisStore(SharedStore):
         return list(self._listed("records", self._index(b"records", space), now).items())
 
     def _remember(
-        self,
-        id: bytes,
-        items: list[tuple[bytes, bytes]],
-        ttl: float,
-        capacity: int,
-        now: float | None,
+        self, id: bytes, items: Items, ttl: float, capacity: int, now: float | None
     ) -> int:
         keys = [self._key(b"bag", id), self._key(b"order", id)]
         values = [part for item in items for part in item]

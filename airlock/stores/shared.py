@@ -5,12 +5,9 @@ This half hashes, encrypts, renews leases and reports faults. A backend does the
 
 from __future__ import annotations
 
-import os
 import threading
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import ClassVar, TypeVar
 
@@ -18,6 +15,7 @@ from airlock.core.claims import Claim, Key, Lease, Shortfall, Spending
 from airlock.core.errors import SetupError, StoreError
 from airlock.core.quantities import to_seconds
 from airlock.stores.amounts import from_units
+from airlock.stores.forks import reset_after_fork
 from airlock.stores.keys import Keys
 from airlock.stores.leases import Heartbeat
 
@@ -28,6 +26,7 @@ _PROBE_WAIT = 0.1
 
 Result = TypeVar("Result")
 Account = tuple[bytes, bytes, int, int | None]  # id, label, units spent, units allowed
+Items = list[tuple[bytes, bytes]]  # of a bag: names, and sealed values
 
 
 class Unsuitable(StoreError):
@@ -49,16 +48,16 @@ class SharedStore(ABC):
         if not (self._timeout and self._lease_seconds):
             raise SetupError("timeout and lease_seconds must be more than 0.")
         self._failing = False
-        self._unshare()
-        _stores.add(self)
+        reset_after_fork(self, type(self)._unshare)
 
     def _open(self) -> None:
         """Raise for a mistake in set-up. A store that is only down just refuses calls."""
-        with suppress(StoreError):
-            try:
-                self._attempt(self._greet)
-            except Unsuitable as error:
-                raise SetupError(str(error)) from None
+        try:
+            self._attempt(self._greet)
+        except Unsuitable as error:
+            raise SetupError(str(error)) from None
+        except StoreError:
+            pass
 
     def __repr__(self) -> str:
         return f"<{self._name}>"
@@ -133,17 +132,16 @@ class SharedStore(ABC):
             if probe:
                 probe.release()
 
-    def _check(self, version: int, fingerprint: str) -> None:
+    def _check_format(self, version: int) -> None:
         if version > FORMAT:
             raise Unsuitable(
                 f"{self._name} is of format {version}, and this Airlock knows format {FORMAT}. "
                 "Upgrade Airlock."
             )
-        if fingerprint != self._keys.fingerprint:
-            raise Unsuitable(
-                f"{self._name} was made with another key. Set AIRLOCK_KEY to that key, "
-                "or use a new store."
-            )
+
+    def _wrong_key(self) -> Unsuitable:
+        advice = "Set AIRLOCK_KEY to that key, or use a new store."
+        return Unsuitable(f"{self._name} was made with another key. {advice}")
 
     def _unshare(self) -> None:
         """Make what a forked child must not share with its parent."""
@@ -175,23 +173,8 @@ class SharedStore(ABC):
 
     @abstractmethod
     def _remember(
-        self,
-        id: bytes,
-        items: list[tuple[bytes, bytes]],
-        ttl: float,
-        capacity: int,
-        now: float | None,
+        self, id: bytes, items: Items, ttl: float, capacity: int, now: float | None
     ) -> int: ...
 
     @abstractmethod
     def _recall(self, id: bytes, names: list[bytes], now: float | None) -> list[bytes | None]: ...
-
-
-def _after_fork() -> None:
-    for store in _stores:
-        store._unshare()
-
-
-_stores: weakref.WeakSet[SharedStore] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import inf
 from sqlite3 import Connection
 from typing import Any
@@ -20,7 +20,7 @@ from airlock.stores.shared import (
     LEASE_SECONDS,
     TIMEOUT,
     Account,
-    Result,
+    Items,
     SharedStore,
     Unsuitable,
 )
@@ -76,7 +76,7 @@ class SQLiteStore(SharedStore):
         super().__init__(
             f"SQLite store {self._path}", _keys_for(self._path), timeout, lease_seconds
         )
-        self._database = Database(self._path, self._timeout, self._prepare)
+        self._database = Database(self._path, self._timeout, self._prepare, self._check_format)
         self._open()
 
     def _prepare(self, db: Connection) -> None:
@@ -88,88 +88,76 @@ class SQLiteStore(SharedStore):
                     _create(db, self._keys.fingerprint)
         if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise Unsuitable(f"{self._path} is another program's database.")
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        meta = None if version > FORMAT else db.execute("SELECT fingerprint FROM meta").fetchone()
-        self._check(version, meta[0] if meta else "")
+        self._check_format(db.execute("PRAGMA user_version").fetchone()[0])
+        if db.execute("SELECT fingerprint FROM meta").fetchall() != [(self._keys.fingerprint,)]:
+            raise self._wrong_key()
 
     def _greet(self) -> None:
-        self._database.transact(lambda db: None, write=False)
+        self._select("SELECT 1")
 
-    def _read(self, work: Callable[[Connection, float], Result], now: float | None) -> Result:
-        return self._database.transact(lambda db: work(db, moment(now)), write=False)
+    def _select(self, sql: str, *parameters: object) -> list[Any]:
+        with self._database.transaction(write=False) as db:
+            return db.execute(sql, parameters).fetchall()
 
-    def _write(
-        self,
-        work: Callable[[Connection, float], Result],
-        now: float | None,
-        claims: Sequence[Claim] = (),
-    ) -> Result:
-        def swept(db: Connection) -> Result:
-            at = moment(now)  # read under the lock, so that hits are in order
-            if at >= self._next_sweep:
-                self._next_sweep = at if _sweep(db, at) else at + _SWEEP_EVERY
-            return work(db, at)
-
-        # A record may be all that stops an effect from happening twice after a power cut.
-        return self._database.transact(swept, write=True, durable=Swap in map(type, claims))
+    def _tidy(self, db: Connection, now: float | None) -> float:
+        """Sweep if it is due. Returns the time, read under the lock so that hits are in order."""
+        now = moment(now)
+        if now >= self._next_sweep:
+            self._next_sweep = now if _sweep(db, now) else now + _SWEEP_EVERY
+        return now
 
     def _entries(self, db: Connection, claims: Sequence[Claim], now: float) -> list[Any]:
         keys, seconds = self._keys, self._lease_seconds
         return [(_ENTRY_TYPES[type(c)](db, keys, keys.id(c.key), now, seconds), c) for c in claims]
 
     def _reserve(self, claims: Sequence[Claim], now: float | None, dry: bool) -> Shortfall | None:
-        def work(db: Connection, now: float) -> Shortfall | None:
-            pairs = self._entries(db, claims, now)
+        # A record may be all that stops an effect from happening twice after a power cut.
+        with self._database.transaction(write=True, durable=Swap in map(type, claims)) as db:
+            pairs = self._entries(db, claims, self._tidy(db, now))
             for position, (entry, claim) in enumerate(pairs):
                 if (wait := entry.wait(claim)) is not None:
                     return Shortfall(position, None if wait == inf else wait)
             for entry, claim in () if dry else pairs:
                 entry.take(claim)
-            return None
-
-        return self._write(work, now, claims)
+        return None
 
     def _release(self, claims: Sequence[Claim], now: float | None) -> None:
-        self._write(lambda db, t: [e.give_back(c) for e, c in self._entries(db, claims, t)], now)
+        with self._database.transaction(write=True) as db:
+            for entry, claim in self._entries(db, claims, moment(now)):
+                entry.give_back(claim)
 
     def _renew(self, leases: Sequence[Lease]) -> None:
-        # Not through `_write`: a sweep by this clock could drop what a host's clock still counts.
-        self._database.transact(
-            lambda db: [e.renew(c) for e, c in self._entries(db, leases, 0)], write=True
-        )
+        with self._database.transaction(write=True) as db:
+            for entry, lease in self._entries(db, leases, time.time()):
+                entry.renew(lease)
 
     def _accounts(self, space: str | None, now: float | None) -> list[Account]:
-        def work(db: Connection, now: float) -> list[Account]:
-            chosen = "?2 IS NULL" if space is None else "space = ?2"
-            rows = db.execute(
-                "SELECT id, label, spent, cap,"
-                " (SELECT group_concat(amount) FROM slices s WHERE s.id = a.id AND ends <= ?1)"
-                f" FROM accounts a WHERE +expires > ?1 AND {chosen}",
-                (now, space),
-            )
-            return [
-                (id, label, int(spent) - sum(map(int, (ended or "0").split(","))), cap and int(cap))
-                for id, label, spent, cap, ended in rows
-            ]
-
-        return self._read(work, now)
+        chosen = "?2 IS NULL" if space is None else "space = ?2"
+        rows = self._select(
+            "SELECT id, label, spent, cap,"
+            " (SELECT group_concat(amount) FROM slices s WHERE s.id = a.id AND ends <= ?1)"
+            f" FROM accounts a WHERE +expires > ?1 AND {chosen}",
+            moment(now),
+            space,
+        )
+        return [
+            (id, label, int(spent) - sum(map(int, (ended or "0").split(","))), cap and int(cap))
+            for id, label, spent, cap, ended in rows
+        ]
 
     def _record(self, id: bytes, now: float | None) -> bytes | None:
-        return self._read(lambda db, t: entries.Record(db, self._keys, id, t, 0).read(), now)
+        found = self._select(entries.READ_RECORD, id, moment(now))
+        return found[0][0] if found else None
 
     def _records(self, space: str, now: float | None) -> list[tuple[bytes, bytes]]:
         sql = "SELECT id, value FROM records WHERE space = ? AND expires > ?"
-        return self._read(lambda db, t: db.execute(sql, (space, t)).fetchall(), now)
+        return self._select(sql, space, moment(now))
 
     def _remember(
-        self,
-        id: bytes,
-        items: list[tuple[bytes, bytes]],
-        ttl: float,
-        capacity: int,
-        now: float | None,
+        self, id: bytes, items: Items, ttl: float, capacity: int, now: float | None
     ) -> int:
-        def work(db: Connection, now: float) -> int:
+        with self._database.transaction(write=True) as db:
+            now = self._tidy(db, now)
             db.execute("DELETE FROM bags WHERE id = ? AND expires <= ?", (id, now))
             db.execute("INSERT OR IGNORE INTO bags (id, size) VALUES (?, 0)", (id,))
             bag, size = db.execute("SELECT bag, size FROM bags WHERE id = ?", (id,)).fetchone()
@@ -178,30 +166,26 @@ class SQLiteStore(SharedStore):
             ).rowcount
             db.executemany("INSERT INTO items VALUES (NULL, ?, ?, ?)", [(bag, *i) for i in items])
             size += len(items)
-            if dropped := max(0, size - capacity):
-                db.execute(
-                    "DELETE FROM items WHERE n IN"
-                    " (SELECT n FROM items WHERE bag = ? ORDER BY n LIMIT ?)",
-                    (bag, dropped),
-                )
+            dropped = db.execute(
+                "DELETE FROM items WHERE n IN"
+                " (SELECT n FROM items WHERE bag = ? ORDER BY n LIMIT ?)",
+                (bag, max(0, size - capacity)),
+            ).rowcount
             db.execute(
                 "UPDATE bags SET size = ?, expires = ? WHERE bag = ?",
                 (size - dropped, now + ttl, bag),
             )
-            return int(dropped)
-
-        return self._write(work, now)
+        return dropped
 
     def _recall(self, id: bytes, names: list[bytes], now: float | None) -> list[bytes | None]:
-        def work(db: Connection, now: float) -> list[bytes | None]:
-            sql = (
-                "SELECT value FROM bags JOIN items USING (bag)"
-                " WHERE id = ? AND expires > ? AND name = ?"
-            )
-            found = (db.execute(sql, (id, now, name)).fetchone() for name in names)
-            return [row[0] if row else None for row in found]
-
-        return self._read(work, now)
+        sql = (
+            "SELECT value FROM bags JOIN items USING (bag)"
+            " WHERE id = ? AND expires > ? AND name = ?"
+        )
+        with self._database.transaction(write=False) as db:
+            now = moment(now)
+            found = [db.execute(sql, (id, now, name)).fetchone() for name in names]
+        return [row[0] if row else None for row in found]
 
 
 def _keys_for(path: str) -> Keys:

@@ -21,6 +21,7 @@ TABLES = {
     "leases": "(id, holder, expires, PRIMARY KEY (id, holder)) WITHOUT ROWID",
     "records": "(id PRIMARY KEY, space, value, expires)",
 }
+READ_RECORD = "SELECT value FROM records WHERE id = ? AND expires > ?"
 
 
 class Entry(NamedTuple):
@@ -116,20 +117,17 @@ class Account(Entry):
 
     def _refund(self, amount: int) -> None:
         spent = self.total()
-        left = amount = min(amount, spent)
-        before = inf
-        while left and spent:
-            before, held = self.db.execute(
-                "SELECT n, amount FROM slices WHERE id = ? AND n < ? ORDER BY n DESC LIMIT 1",
-                (self.id, before),
-            ).fetchone()
-            returned = min(left, int(held))
-            left -= returned
+        newest_first = "SELECT n, amount FROM slices WHERE id = ? ORDER BY n DESC"
+        for n, held in self.db.execute(newest_first, (self.id,)):
+            returned = min(amount, int(held))
             self.db.execute(
                 "UPDATE slices SET amount = ? WHERE id = ? AND n = ?",
-                (str(int(held) - returned), self.id, before),
+                (str(int(held) - returned), self.id, n),
             )
-        self._set_total(spent - amount + left)
+            spent, amount = spent - returned, amount - returned
+            if not amount:
+                break
+        self._set_total(spent)
 
     def _set_total(self, spent: int) -> None:
         self.db.execute("UPDATE accounts SET spent = ? WHERE id = ?", (str(spent), self.id))
@@ -155,15 +153,9 @@ class Places(Entry):
 
 
 class Record(Entry):
-    def read(self) -> bytes | None:
-        found = self.db.execute(
-            "SELECT value FROM records WHERE id = ? AND expires > ?", (self.id, self.now)
-        ).fetchone()
-        return found[0] if found else None
-
     def wait(self, claim: Swap) -> float | None:
-        old = None if claim.old is None else self.keys.seal(claim.old, self.id)
-        return None if self.read() == old else inf
+        old = [] if claim.old is None else [(self.keys.seal(claim.old, self.id),)]
+        return None if self.db.execute(READ_RECORD, (self.id, self.now)).fetchall() == old else inf
 
     def take(self, claim: Swap) -> None:
         if claim.new is None:

@@ -7,19 +7,26 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
-Result = TypeVar("Result")
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
 
 class Database:
-    def __init__(self, path: str, timeout: float, prepare: Callable[[sqlite3.Connection], None]):
+    """`prepare` gets each new connection. `check_format` gets the version in each transaction."""
+
+    def __init__(
+        self,
+        path: str,
+        timeout: float,
+        prepare: Callable[[sqlite3.Connection], None],
+        check_format: Callable[[int], None],
+    ) -> None:
         self._path = path
         self._timeout = timeout
         self._prepare = prepare
+        self._check_format = check_format
         self._db: sqlite3.Connection | None = None
         self._inode = 0
         self._durable = False
@@ -27,38 +34,41 @@ class Database:
         with _registry:
             _databases.add(self)
 
-    def transact(
-        self, work: Callable[[sqlite3.Connection], Result], write: bool, durable: bool = False
-    ) -> Result:
-        """Run `work` in one transaction. A durable one is on the disk when this returns."""
+    @contextmanager
+    def transaction(self, write: bool, durable: bool = False) -> Iterator[sqlite3.Connection]:
+        """A durable one is on the disk when it ends."""
         started = time.monotonic()
         if not self._lock.acquire(timeout=self._timeout):
             raise sqlite3.OperationalError("database is locked")
         try:
-            while True:
-                try:
-                    return self._once(work, write, durable)
-                except sqlite3.Error as error:
-                    if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _BUSY:
-                        self._close()  # so that a repaired file is read afresh
-                        raise
-                    if (waited := time.monotonic() - started) >= self._timeout:
-                        raise
-                # SQLite's own wait backs off to 100 ms, which starves a worker among busy ones.
-                time.sleep(min(waited, 0.002))
+            db = self._begin(write, durable, started)
+            yield db
+            db.commit()
+        except BaseException:
+            self._close()  # which rolls back; and a repaired file is read afresh
+            raise
         finally:
             self._lock.release()
 
-    def _once(
-        self, work: Callable[[sqlite3.Connection], Result], write: bool, durable: bool
-    ) -> Result:
-        db = self._connection()
-        if write and durable != self._durable:
-            db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._durable = durable
-        with db:  # commits, or rolls back
-            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            return work(db)
+    def _begin(self, write: bool, durable: bool, started: float) -> sqlite3.Connection:
+        """With a write-ahead log, a transaction that has begun and read never has to wait."""
+        while True:
+            try:
+                db = self._connection()
+                if not db.in_transaction:
+                    if write and durable != self._durable:
+                        db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                        self._durable = durable
+                    db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                self._check_format(db.execute("PRAGMA user_version").fetchone()[0])
+                return db
+            except sqlite3.OperationalError as error:
+                waited = time.monotonic() - started
+                busy = getattr(error, "sqlite_errorcode", 0) & 0xFF in _BUSY
+                if not busy or waited >= self._timeout:
+                    raise
+            # SQLite's own wait backs off to 100 ms, which starves a worker among busy ones.
+            time.sleep(min(waited, 0.002))
 
     def _connection(self) -> sqlite3.Connection:
         # A process that kept a replaced file open would count by itself.

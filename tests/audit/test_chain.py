@@ -102,6 +102,30 @@ def test_a_keyed_trail_needs_its_key_and_cannot_be_replaced_by_one_without(trail
         verify(trail)
 
 
+def test_writers_that_start_together_with_different_keys_do_not_mix(trail, monkeypatch):
+    keyless = guarded(audit=trail)
+    monkeypatch.setenv("AIRLOCK_KEY", KEY)
+    keyed = guarded(audit=trail)
+    assert [keyed().code, keyless().code, keyed().code] == [None, "internal_error", None]
+    assert verify(trail).ok
+
+
+def test_a_short_key_is_refused_wherever_it_would_be_used(trail, monkeypatch):
+    write(trail)
+    monkeypatch.setenv("AIRLOCK_KEY", "hunter2")
+    for use in (lambda: Airlock(audit=trail), lambda: Airlock()(write), lambda: verify(trail)):
+        with pytest.raises(SetupError, match="at least 16"):
+            use()
+
+
+def test_a_writer_stops_once_a_newer_one_has_written(trail):
+    call = guarded(audit=trail)
+    call()
+    with trail.with_name(".audit.jsonl.head").open("r+b") as state:
+        state.write(b"AIRL\x02")
+    assert call().code == "internal_error"
+
+
 def copy_and_truncate(old, new):
     shutil.copy(old, new)
     os.truncate(old, 0)
@@ -179,13 +203,21 @@ def test_a_damaged_record_is_kept_as_evidence(trail):
     assert bad_lines(trail) == [10]
 
 
-@pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_bytes(b"\xff" * 99)])
+@pytest.mark.parametrize(
+    "harm",
+    [Path.unlink, lambda file: file.write_bytes(b"\xff" * 199), lambda file: os.truncate(file, 0)],
+)
 def test_the_hidden_file_may_be_lost(trail, harm):
-    call = guarded(audit=trail)
-    call()
-    harm(trail.with_name(".audit.jsonl.head"))
-    write(trail)
-    assert call().ok and verify(trail).ok
+    def work():
+        call = guarded(audit=trail)
+        for next_writer in (call, lambda: guarded(audit=trail)()):
+            write(trail)
+            call()
+            harm(trail.with_name(".audit.jsonl.head"))
+            assert next_writer().ok
+        assert call().ok and verify(trail).ok
+
+    in_processes(1, work)
 
 
 def test_a_full_disk_refuses_calls_until_there_is_room(trail):

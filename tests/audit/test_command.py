@@ -61,4 +61,6 @@ def test_show_keeps_text_as_text_and_reads_past_damage(run, trail):
     assert len(shown.stdout.splitlines()) == 2
     assert r"user=eve\x1b[2J\u202e" in shown.stdout
     assert "line 2: not an audit record" in shown.stderr
+    assert "damaged line" in run("show", "--last", "2").stderr
+    assert not run("show", "--last", "1").stderr
     assert run("show", "--since", "noonish").exit_code == 2

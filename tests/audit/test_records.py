@@ -113,6 +113,42 @@ def test_shadow_mode_says_what_it_would_have_refused(shop, trail):
     assert calls(trail)[0]["shadowed"] == [{"code": "denied", "rule": "default"}]
 
 
+@pytest.mark.parametrize(
+    ("more", "approver", "decision"),
+    [
+        ("flow: {untrusted: deny}", None, "deny"),
+        ("flow: {untrusted: ask}", None, "ask"),
+        ("flow: {untrusted: ask}", lambda request: False, "ask"),
+        ("flow: {untrusted: ask}", lambda request: True, "allow"),
+        ("flow: {untrusted: ask}\nmode: shadow", None, "allow"),
+    ],
+)
+def test_what_flow_control_objects_to_is_flagged(shop, trail, more, approver, decision):
+    guard = shop(POLICY + more, approver=approver)
+    with ADA:
+        guard.call("look", {"what": "boom"})
+        guard.call("refund", {"amount": 500, "note": "nobody asked for this"})
+    assert [pick(record, "decision", "flagged") for record in calls(trail)] == [
+        ("allow", None),
+        (decision, True),
+    ]
+
+
+async def test_a_call_that_is_cancelled_while_a_person_decides_was_not_allowed(shop, trail):
+    asked = asyncio.Event()
+
+    async def approver(request):
+        asked.set()
+        await asyncio.Event().wait()
+
+    with ADA:
+        task = asyncio.ensure_future(shop(approver=approver).acall("refund", {"amount": 500}))
+    await asked.wait()
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+    assert pick(*calls(trail), "decision", "rule", "outcome") == ("ask", "large", "interrupted")
+
+
 async def test_a_cancelled_call(trail):
     running = asyncio.Event()
 

@@ -141,7 +141,8 @@ def test_a_session_ends_with_its_jwt(tmp_path, visit, monkeypatch):
     file.write_text("version: 1\njwt: {issuer: us, audience: console, secret_env: SIGNING}")
     client = visit(Tokens(str(file)))
     claims = {"iss": "us", "aud": "console", "sub": "boss", "exp": time.time() - 20}
-    assert sign_in(client, jwt.encode(claims, SECRET)).status_code == 200  # within the leeway
+    token = jwt.encode(claims, jwt.Key.load(SECRET, "HS256"), "HS256")
+    assert sign_in(client, token).status_code == 200  # within the leeway
     monkeypatch.setattr("airlock.mcp.tokens._LEEWAY", 0)
     assert client.get("/").status_code == 401
 

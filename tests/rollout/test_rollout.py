@@ -142,13 +142,37 @@ def test_any_trail_is_allowed_by_what_is_learned_from_it(calls):
         assert not any(shop.call(roles, "zz").ok for roles, _, _ in calls)
 
 
-def test_a_damaged_line_is_reported_and_the_rest_is_read(tmp_path):
+@pytest.mark.parametrize(
+    "damage", [{"roles": 7}, {"roles": [None]}, {"decision": "Allow"}, {"effect": []}, {"user": 1}]
+)
+def test_a_damaged_line_is_reported_and_the_rest_is_read(tmp_path, damage):
     shop = Shop(tmp_path).trade()
     lines = shop.trail.read_text().splitlines()
-    lines[3] = lines[3].replace('"roles":["viewer"]', '"roles":7')
+    lines[3] = json.dumps(json.loads(lines[3]) | damage)
     shop.trail.write_text("\n".join([*lines[:5], "{broken", *lines[5:]]) + "\n")
     for done in (airlock("learn", shop.trail), shop.diff(OLD, OLD)):
-        assert done.exit_code == 0 and "line 6" in done.stderr and "59 calls" in done.stdout
+        assert done.exit_code == 0 and "59 calls" in done.stdout
+        assert "line 4" in done.stderr and "line 6" in done.stderr
+
+
+def test_another_kind_of_file_does_not_pass_for_an_empty_trail(tmp_path):
+    shop = Shop(tmp_path)
+    shop.trail.write_text(OLD)
+    for done in (airlock("learn", shop.trail), shop.diff(OLD, OLD)):
+        assert done.exit_code == 2 and "not an audit trail" in done.stderr
+
+
+@pytest.mark.parametrize("split", [lambda n: n < 30, lambda n: n % 2], ids=["rotated", "machines"])
+def test_several_files_are_read_in_order_of_time(tmp_path, split):
+    shop = Shop(tmp_path)
+    for _ in range(60):
+        shop.clock.advance(600)
+        shop.call([], "get_order", order_id=1)
+    whole, lines = airlock("learn", shop.trail).stdout, shop.trail.read_text().splitlines(True)
+    other = shop.write("other.jsonl", "".join(line for n, line in enumerate(lines) if split(n)))
+    shop.trail.write_text("".join(line for n, line in enumerate(lines) if not split(n)))
+    assert airlock("learn", shop.trail, other).stdout == whole
+    assert "Unchanged: 60 of 60" in shop.diff(OLD, whole, other).stdout
 
 
 def test_changes_are_grouped_with_the_newly_allowed_first(tmp_path):

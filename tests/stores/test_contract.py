@@ -232,3 +232,16 @@ def test_any_sequence_goes_as_in_memory(shared_store_url, seed):
         both("recall", ("bag",), "abcdef", now)
         both("records", "swap", now, view=sorted)
         both("spending", None, now, view=lambda found: sorted(each[:2] for each in found))
+
+
+@pytest.mark.parametrize(("seconds", "pause"), [(3600, 1), (0.001, 0.001)])
+def test_memory_is_swept_in_step_with_the_calls(monkeypatch, seconds, pause):
+    store, sweep, sizes = MemoryStore(), MemoryStore._sweep, []
+    monkeypatch.setattr(
+        store, "_sweep", lambda now: (sizes.append(len(store._entries)), sweep(store, now))
+    )
+    store.reserve([Budget(("ever", str(n)), None, D(1)) for n in range(100)], T)
+    for n in range(20_000):
+        store.reserve([Rate(("r", str(n)), 1, seconds)], T + n * pause)
+    assert sum(sizes) < 10 * 20_000
+    assert len(store._entries) <= 2 * (seconds / pause + 200)

@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+import threading
 import traceback
 from decimal import Decimal
 
@@ -103,15 +104,22 @@ def test_a_window_holds_little_more_than_its_live_hits(server):
 def test_admission_is_one_round_trip(server, monkeypatch):
     store, sent = RedisStore(server.url), []
     send = redis.Connection.send_packed_command
-    monkeypatch.setattr(redis.Connection, "send_packed_command", lambda *a: sent.append(send(*a)))
+
+    def counted(*arguments, **options):
+        sent.append(threading.current_thread())  # other stores' threads may be renewing leases
+        send(*arguments, **options)
+
+    monkeypatch.setattr(redis.Connection, "send_packed_command", counted)
     assert store.reserve([*ONE, Budget(("b",), None, Decimal(1)), Swap(("s",), None, b"")]) is None
-    assert len(sent) == 1
+    assert sent.count(threading.current_thread()) == 1
 
 
 def test_a_lost_reply_does_not_charge_twice(server, monkeypatch):
     store, read = RedisStore(server.url), redis.Connection.read_response
 
-    def lose(connection):
+    def lose(connection, **options):
+        if threading.current_thread() is not threading.main_thread():
+            return read(connection, **options)
         monkeypatch.setattr(redis.Connection, "read_response", read)
         read(connection)
         raise redis.ConnectionError("reset")

@@ -85,8 +85,10 @@ def test_a_key_file_that_an_editor_saved(path):
 
 def test_a_newer_format_and_another_programs_database_are_left_alone(path, monkeypatch):
     monkeypatch.setenv("AIRLOCK_KEY", KEY)
-    SQLiteStore(path)
+    running = SQLiteStore(path)
     sql(path, "PRAGMA user_version = 2")
+    with pytest.raises(StoreError, match=r"format 2.*Upgrade"):
+        running.reserve(ONE)
     with pytest.raises(SetupError, match=r"format 2.*Upgrade"):
         SQLiteStore(path)
     other = path.with_name("shop.db")

@@ -108,7 +108,8 @@ def show(file: str, last: int | None, as_json: bool, **filters: Any) -> None:
 
     wanted = _matcher(**filters)
     if last is not None:
-        for record in audit.tail(file, last, wanted):
+        damage = f"{visible(file)}: a damaged line was skipped. `audit verify` gives its number."
+        for record in audit.tail(file, last, wanted, lambda: click.echo(damage, err=True)):
             print(_line(record, as_json))
         return
     # On a terminal the records themselves show progress, and a bar would cut into them.

@@ -35,8 +35,7 @@ def command(
 ) -> None:
     """Print the least policy that allows the recorded calls.
 
-    Calls that were refused, or that flow control flagged, are left out. Give the files of a
-    rotated trail oldest first.
+    Calls that were refused, or that flow control flagged, are left out.
     """
     from airlock.rollout.calls import read_calls
     from airlock.rollout.learn import Learned, to_yaml
