@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 MAX_SHOWN = 64 << 10  # larger arguments are recorded by their hash alone
 _UNMEASURED = ("too_large", "unknown_tool")  # their arguments may be of any size
-_RESERVED = frozenset({"v", "seq", "time", "event", "continues", "key_id", "prev", "hash"})
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 _encode_sorted = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), check_circular=False, default=partial(plain, reveal=True)
@@ -63,11 +62,8 @@ class Auditor:
         self._write(f'"call"{subject}{_verdict(call)}{_outcome(call)},"duration_us":{micros}')
 
     def event(self, kind: str, context: AirlockContext, /, **fields: object) -> None:
-        """Record something other than a call. A field may be another context."""
-        if taken := _RESERVED & fields.keys():
-            raise TrailError(f"An audit event cannot have the fields {sorted(taken)}.")
-        told = {n: _caller(v) if isinstance(v, AirlockContext) else v for n, v in fields.items()}
-        self._write(_encode(kind) + _members(_caller(context) | plain(told)))
+        """Record something other than a call."""
+        self._write(_encode(kind) + _members(_caller(context) | plain(fields)))
 
     def _write(self, event: str) -> None:
         now = self._clock()

@@ -8,6 +8,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from itertools import chain, islice
 from math import inf
 from typing import Any, TypeVar
 
@@ -163,7 +164,7 @@ class MemoryStore:
         self._bags: OrderedDict[Key, _Bag] = OrderedDict()
         self._bag_bytes = 0
         self._next_sweep = -inf
-        self._room = 0  # for entries, before the next sweep
+        self._room = 0  # for entries, before the next sweep is planned again
         reset_after_fork(self, MemoryStore._new_lock)
 
     def _new_lock(self) -> None:
@@ -175,8 +176,10 @@ class MemoryStore:
         with self._lock:
             if now is None:
                 now = time.time()
-            if now >= self._next_sweep or len(self._entries) > self._room:
+            if now >= self._next_sweep:
                 self._sweep(now)
+            elif len(self._entries) > self._room:
+                self._next_sweep = min(self._next_sweep, self._plan(now))
             entries = self._entries
             for claim in claims:
                 entry = entries.get(claim.key)
@@ -271,13 +274,16 @@ class MemoryStore:
         self._entries = {key: e for key, e in self._entries.items() if now < e.expires}
         for key in [key for key, bag in self._bags.items() if bag.expires <= now]:
             self._drop(key)
-        # Again when a quarter has expired, or as much again was added, so that a sweep's cost is
-        # in step with the calls that caused it.
-        kept = [*self._entries.values(), *self._bags.values()]
-        sample = sorted(entry.expires for entry in kept[:: len(kept) // 100 + 1]) or [now]
-        wait = sample[len(sample) // 4] - now
-        self._next_sweep = now + min(max(wait, _SHORTEST_WAIT), _LONGEST_WAIT)
-        self._room = 2 * len(kept) + 100
+        self._next_sweep = self._plan(now)
+
+    def _plan(self, now: float) -> float:
+        """When a quarter will have expired, so that a sweep's cost is in step with its yield."""
+        count = len(self._entries) + len(self._bags)
+        self._room = 2 * count + 100
+        kept = islice(chain(self._entries.values(), self._bags.values()), 0, None, count // 100 + 1)
+        sample = sorted(entry.expires for entry in kept) or [now]
+        wait: float = sample[len(sample) // 4] - now
+        return now + min(max(wait, _SHORTEST_WAIT), _LONGEST_WAIT)
 
 
 def moment(now: float | None) -> float:

@@ -234,7 +234,7 @@ def test_any_sequence_goes_as_in_memory(shared_store_url, seed):
         both("spending", None, now, view=lambda found: sorted(each[:2] for each in found))
 
 
-@pytest.mark.parametrize(("seconds", "pause"), [(3600, 1), (0.001, 0.001)])
+@pytest.mark.parametrize(("seconds", "pause"), [(3600, 1), (1, 0.01)])
 def test_memory_is_swept_in_step_with_the_calls(monkeypatch, seconds, pause):
     store, sweep, sizes = MemoryStore(), MemoryStore._sweep, []
     monkeypatch.setattr(
