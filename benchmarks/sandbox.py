@@ -54,12 +54,12 @@ def rows():
         await asyncio.gather(*(napping() for _ in range(16)))
 
     with asyncio.Runner() as loop:
-        for case, action, target in (
-            ("warm calls, back to back", lambda: plain("6 * 7"), 0.2),
-            ("the same, async", lambda: loop.run(awaited("6 * 7")), None),
-            ("the same, returning a pydantic model", lambda: typed("6 * 7"), None),
+        for case, action in (
+            ("warm calls, back to back", lambda: plain("6 * 7")),
+            ("the same, async", lambda: loop.run(awaited("6 * 7"))),
+            ("the same, returning a pydantic model", lambda: typed("6 * 7")),
         ):
-            yield Row(f"Sandbox: {case}", elapsed_ms(action), "ms", PEER, bare, target)
+            yield Row(f"Sandbox: {case}", elapsed_ms(action), "ms", PEER, bare, 0.2)
         together = elapsed_ms(lambda: loop.run(naps()))
         yield Row("Sandbox: 16 calls of 250 ms at once", together, "ms", "in turn", 4000, 0.125)
     for count in (10_000, 100_000):

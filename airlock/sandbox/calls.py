@@ -12,6 +12,8 @@ from airlock.core.config import AirlockConfig
 from airlock.core.errors import DO_NOT_RETRY, Refusal, SetupError
 from airlock.core.tool import Kind, Tool
 from airlock.sandbox.port import Ended, Job, Run, Sandbox, not_started
+from airlock.sandbox.results import Results
+from airlock.sandbox.shipping import pack, pack_call
 from airlock.sandbox.view import to_paths
 
 _FILES = Capability.FILESYSTEM_READ | Capability.FILESYSTEM_WRITE
@@ -23,9 +25,6 @@ class _Confined:
     """What is settled about a sandboxed tool at decoration."""
 
     def __init__(self, sandbox: Sandbox, tool: Tool, config: AirlockConfig) -> None:
-        from airlock.sandbox import shipping
-        from airlock.sandbox.results import Results
-
         if tool.function is None:
             raise SetupError(f"{tool.name} has no Python function to run in a sandbox.")
         self.sandbox, self.function, self.kind = sandbox, tool.function, tool.kind
@@ -34,7 +33,6 @@ class _Confined:
         self.most_output = config.max_output_bytes
         self.stream = tool.kind in (Kind.STREAM, Kind.ASYNC_STREAM)
         self.results = Results(tool.function, self.stream)
-        self.shipping = shipping
         self.roots = None if config.roots is None else [os.path.abspath(r) for r in config.roots]
         try:
             self.job((), {})
@@ -47,7 +45,7 @@ class _Confined:
 
     def job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
         # Packed for each call, so that the function sees its globals as they are now.
-        payload, modules = self.shipping.pack_call(self.kind.name, self.function, args, kwargs)
+        payload, modules = pack_call(self.kind.name, self.function, args, kwargs)
         modules |= {"asyncio"} if self.kind in (Kind.ASYNC, Kind.ASYNC_STREAM) else set()
         return Job(
             payload, modules, self.capabilities, self._open_roots(), self.timeout, self.stream
@@ -81,7 +79,7 @@ class _Call:
                 if complaint := self._line(self._run):
                     raise not_started(f"The sandbox could not start ({complaint.decode()}).")
             else:
-                self._run.send(self._tool.shipping.pack(sent)[0])
+                self._run.send(pack(sent)[0])
             event, value = self._tool.results.read(self._line(self._run))
             if isinstance(value, Ended):
                 raise value

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -66,16 +67,8 @@ def _locate(name: str, search: str) -> tuple[str, list[str]]:
 
 def _ask_python(program: str) -> tuple[str, str]:
     """The interpreter behind a version manager's shim, and its installation."""
-    import subprocess
-
-    # With -S, so that no installed package runs outside the sandbox.
-    question = [
-        program,
-        "-I",
-        "-S",
-        "-c",
-        "import sys; print(sys.executable); print(sys.base_prefix)",
-    ]
+    code = "import sys; print(sys.executable); print(sys.base_prefix)"
+    question = [program, "-I", "-S", "-c", code]  # -S: no installed package runs on the host
     answer = subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if answer.returncode:
         raise SetupError(f"{program} does not start: {answer.stderr.strip()}")

@@ -31,7 +31,7 @@ if sys.version_info[:2] != {version}:
     complaint = "it has Python %d.%d; name a template with the host's {version[0]}.{version[1]}"
     os.write(replies, (complaint % sys.version_info[:2] + "\\n").encode())
     sys.exit()
-requests = os.dup(0)
+requests = open(os.dup(0), "rb")
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 from inside.worker import serve
 serve(requests, replies, io.BytesIO(__loader__.get_data("job")))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import pickle
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -58,17 +60,19 @@ class LocalSandbox:
         return _probe()
 
     def start(self, job: Job) -> Run:
-        from airlock.sandbox import pool
+        from airlock.sandbox import hiding, pool
 
         read, write = self._read, self._write
         if Capability.FILESYSTEM_WRITE in job.capabilities:
             write += job.roots
-        elif Capability.FILESYSTEM_READ in job.capabilities:
+        else:
             read += job.roots
-        network, spawn = (
-            bool(job.capabilities & NETWORK),
-            Capability.PROCESS_SPAWN in job.capabilities,
-        )
+        network = bool(job.capabilities & NETWORK)
+        spawn = Capability.PROCESS_SPAWN in job.capabilities
+        if hides := bool(job.roots):
+            listed = {os.path.realpath(path) for path in self._read + self._write}
+            hidden = [path for path in hiding.private_paths(job.roots) if path not in listed]
+            job = replace(job, payload=pickle.dumps(hidden) + job.payload)
 
         def settings() -> dict[str, Any]:
             python = [*view.import_path(), *view.installation(sys.base_prefix)]
@@ -79,12 +83,13 @@ class LocalSandbox:
             plan[0].append((f"{_AIRLOCK_INSIDE}/airlock", package, False))
             env = base_environment(os.path.dirname(sys.executable)) | self._env
             path = [*view.import_path(), _AIRLOCK_INSIDE]
-            return {"plan": plan, "env": env, "path": path, "prefix": sys.prefix}
+            return {"plan": plan, "env": env, "path": path, "prefix": sys.prefix, "hides": hides}
 
         # A folder that has been replaced needs mounting again.
         folders = tuple(os.path.exists(p) and os.stat(p).st_ino for p in read + write)
         opened = read, write, folders, folders and view.starting_directory(read + write)
-        return pool.start((opened, network, spawn, self._limits, *self._env.items()), settings, job)
+        key = opened, hides, network, spawn, self._limits, *self._env.items()
+        return pool.start(key, settings, job)
 
     def plan(
         self,

@@ -32,10 +32,8 @@ class _Worker:
     """A `Run`. It is forked, and confines itself, before its job is known."""
 
     def __init__(self, control: socket.socket, modules: set[str]) -> None:
-        (self._channel, channel), (self._lifeline, lifeline) = (
-            socket.socketpair(),
-            socket.socketpair(),
-        )
+        self._channel, channel = socket.socketpair()
+        self._lifeline, lifeline = socket.socketpair()
         printed, output = os.pipe()  # not a socket, which /dev/stdout could not open
         self._printed = open(printed, "rb", buffering=0)  # noqa: SIM115
         self._poll = select.poll()

@@ -8,7 +8,7 @@ import inspect
 import json
 from binascii import a2b_base64
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -23,7 +23,7 @@ from zoneinfo import ZoneInfo
 from pydantic_core import SchemaValidator, ValidationError
 
 from airlock.arguments.annotations import Scope
-from airlock.arguments.declaration import arguments_of, declare
+from airlock.arguments.declaration import arguments_of, declare, nodes_in
 from airlock.core.errors import DO_NOT_RETRY, Refusal, SetupError, ToolError
 from airlock.sandbox.inside import OUT_OF_MEMORY, describe_exit
 from airlock.sandbox.inside.wire import TAG, class_name
@@ -70,15 +70,6 @@ _ENDINGS: dict[str, Callable[[Any], str]] = {
 }
 
 
-def _nodes(schema: object) -> Iterator[dict[str, Any]]:
-    if isinstance(schema, dict):
-        yield schema
-        schema = [part for key, part in schema.items() if key != "default"]
-    if isinstance(schema, list | tuple):
-        for part in schema:
-            yield from _nodes(part)
-
-
 class Results:
     """Reads one tool's replies."""
 
@@ -109,7 +100,7 @@ class Results:
                 f"{declared!r} cannot be rebuilt from data, so a sandboxed tool cannot return it. "
                 "Return plain data, a dataclass or a pydantic model."
             )
-        for node in _nodes(schema):
+        for node in nodes_in(schema):
             if node.get("type") in ("enum", "model", "dataclass"):
                 self._classes[class_name(node["cls"])] = node["cls"]
         if checked["type"] == "generator":  # for an `Iterable`, which would be checked only later

@@ -14,7 +14,8 @@ import sys
 from abc import ABC, ABCMeta
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache, lru_cache
+from enum import Enum
+from functools import cache, cached_property, lru_cache, partial
 from importlib.util import resolve_name
 from operator import getitem
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -156,6 +157,8 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return _Withheld, ()
         if kind is io.TextIOWrapper and obj not in (sys.stdout, sys.stderr):
             raise TypeError("cannot pickle an open file")  # cloudpickle would copy its contents
+        if kind is cached_property:  # before Python 3.12 it holds a lock
+            return cached_property, (obj.func,), {"attrname": obj.attrname}
         if kind in (_CACHED_FUNCTION, NewType, TypeVar) and self._by_value(obj.__module__):
             return _by_definition(obj)
         return _THEIR_OWN_INSIDE.get(id(obj), NotImplemented)
@@ -201,8 +204,14 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is not _Withheld and (kind.__module__ == "builtins" or self._goes_by_name(kind)):
             return super().reducer_override(kind)
         make, arguments, (members, slots), *rest = cloudpickle._dynamic_class_reduce(kind)
-        if "__pydantic_parent_namespace__" in members:  # every local of the function that made it
-            members["__pydantic_parent_namespace__"] = None
+        if hasattr(kind, "__pydantic_parent_namespace__"):
+            members["__pydantic_parent_namespace__"] = None  # the locals of whoever made it
+            # Its metaclass would build an empty model first, only for `members` to replace it all.
+            arguments = partial(ABCMeta.__new__, type(kind)), *arguments[1:]
+        if issubclass(kind, Enum):  # cloudpickle keeps only their names and values
+            for member in kind:
+                own = {name: value for name, value in vars(member).items() if name[-1] != "_"}
+                self._left_out.append((member, own))
         if id(kind) in self._hollow:
             later = [n for n in members if n == "__init__" or not n.startswith(("__", "_abc_"))]
             self._left_out.append((kind, {name: members.pop(name) for name in later}))

@@ -6,12 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from airlock import Airlock, AirlockConfig, SetupError
+from airlock import Airlock, AirlockConfig, SecurityPolicy, SetupError
 from airlock.sandbox import E2BSandbox, LocalSandbox, open_sandbox
 from tests.sandbox.support import evaluator, eventually, marked, new_mark
 from tests.support import ROOT
@@ -57,6 +58,52 @@ def test_writing_opens_the_roots(local, folder, tmp_path_factory):
     assert (root / "new").stat().st_uid == os.geteuid()
     with pytest.raises(PermissionError):
         run(f"os.chmod('{root}/new', 0o4755)")
+
+
+READABLE = """
+def readable(path):
+    try:
+        return bool(open(path, 'rb').read(1))
+    except PermissionError:
+        return False
+"""
+
+
+@pytest.mark.parametrize("capability", ["filesystem_read", "filesystem_write"])
+def test_credentials_and_airlocks_state_stay_closed_in_the_roots(local, folder, capability):
+    closed = [".env", "a/b/.env.prod", "a/server.key", ".ssh/config", ".git/config", "real"]
+    opened = [".env.example", "b/.env/app.py", "b/site-packages/cacert.pem", "note.txt"]
+    for name in closed + opened:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text("x")
+    Path(".envrc").symlink_to("real")
+    policy = SecurityPolicy(rate_limits={"*": "1/hour"})
+    guard = Airlock(policy=policy, store="sqlite:///state.db", audit="trail.jsonl")
+    guard(lambda: None)()
+    closed += ["state.db", "state.db-wal", "state.db.key", "trail.jsonl", ".trail.jsonl.head"]
+    run = evaluator(local, capabilities=capability)
+    assert run(f"{READABLE}result = list(filter(readable, {closed + opened}))") == opened
+    for change in ("os.rename('.env', 'x')", "os.link('.env', 'x')", "open('.env', 'w')"):
+        with pytest.raises(OSError, match=r"busy|cross-device|denied|Read-only"):
+            run(change)
+
+
+def test_a_credential_that_comes_later_is_closed_and_a_listed_one_open(folder, monkeypatch):
+    monkeypatch.setattr("airlock.sandbox.hiding._SETTLED_NS", 20_000_000)
+    Path("client.pem").write_text("x")
+    run = evaluator(LocalSandbox(read="client.pem"), capabilities="filesystem_read")
+    time.sleep(0.03)  # so that what was found in the folder is kept
+    assert run(f"{READABLE}result = readable('client.pem')")
+    for _ in range(2):
+        Path("draft").write_text("x")
+        Path("draft").rename(".env")
+        assert run(f"{READABLE}result = readable('.env')") is False
+
+
+def test_roots_too_large_to_search_are_refused(local, folder, monkeypatch):
+    monkeypatch.setattr("airlock.sandbox.hiding._MOST_FOLDERS", 2)
+    Path("a/b/c").mkdir(parents=True)
+    assert "config.roots" in evaluator(local, capabilities="filesystem_read")("pass").error
 
 
 def test_listed_folders_and_variables_are_there(folder, tmp_path):

@@ -50,6 +50,29 @@ def test_models_enums_generics_and_cached_helpers():
     assert wrap({"sku": "a", "colour": "red"}, 4, 6, x="!") == Box(Item(sku="a55!", colour="red"))
 
 
+def test_classes_keep_what_their_definitions_set_up():
+    class Coin(Enum):
+        DIME = ("d", 10)
+
+        def __init__(self, letter, cents):
+            self.cents = cents
+
+    class Purse(BaseModel, Generic[T], frozen=True):
+        coins: list[T]
+
+        @functools.cached_property
+        def size(self):
+            return len(self.coins)
+
+    def count():
+        class Wallet(Purse[int]):
+            notes: int = 1
+
+        return Coin.DIME.cents, Wallet(coins=["1", 2]).model_dump(), Purse[str](coins=["a"]).size
+
+    assert Airlock(sandbox="local")(count)() == (10, {"coins": [1, 2], "notes": 1}, 1)
+
+
 def test_evaluated_text_has_the_standard_modules_of_its_script_and_no_other_global():
     calculate = Airlock(sandbox="local")(lambda text: eval(text))
     assert calculate("functools.reduce(max, [1, 2])") == 2

@@ -7,6 +7,7 @@ import signal
 import struct
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from . import seccomp
@@ -67,12 +68,8 @@ def _restrict(path: str, attributes: int, flags: int = _AT_RECURSIVE) -> None:
 
 def _filter(program: bytes) -> None:
     address = ctypes.cast(ctypes.c_char_p(program), ctypes.c_void_p).value
-    _call(
-        "prctl",
-        _PR_SET_SECCOMP,
-        _SECCOMP_MODE_FILTER,
-        struct.pack("HP", len(program) // 8, address),
-    )
+    header = struct.pack("HP", len(program) // 8, address)
+    _call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header)
 
 
 def _lay_out(root: str, links: dict[str, str], mounts: Iterable[tuple[str, int, int]]) -> None:
@@ -96,6 +93,16 @@ def _opened(mounts: Iterable[tuple[str, str, bool]]) -> list[tuple[str, int, int
         (path, os.open(source, os.O_PATH), _NOSUID | _NODEV | (0 if writable else _READ_ONLY))
         for path, source, writable in mounts
     ]
+
+
+def _cover(path: str) -> None:
+    """Put something that nobody can open over a file or folder."""
+    with suppress(FileNotFoundError):  # it has gone, or is a link that leads out
+        if os.path.isdir(path):
+            _mount("tmpfs", path, "tmpfs", _READ_ONLY, "mode=0")
+        else:
+            _mount(os.devnull, path, flags=_BIND)
+            _restrict(path, _NODEV)
 
 
 def become_countable() -> None:
@@ -190,7 +197,7 @@ class Cells:
         os.waitpid(keeper, 0)
         del self._stacks[keeper]
 
-    def enter(self) -> None:
+    def enter(self, hidden: Iterable[str] = ()) -> None:
         """In the worker: take a scratch folder and the limits, and give up every privilege."""
         plan = self._plan
         os.setsid()
@@ -200,6 +207,8 @@ class Cells:
         size = f"size={plan.scratch},nr_inodes={plan.scratch // 4096 + 64}"
         _mount("tmpfs", SCRATCH, "tmpfs", _NOSUID | _NODEV, size)
         _lay_out("", self._links, mounts)
+        for path in hidden:
+            _cover(path)
         os.chdir(plan.directory)
         # Processes are counted by user namespace. This one maps no ids, so nobody in it can
         # change theirs, regain a privilege or make another namespace.

@@ -6,6 +6,7 @@ It never sees a call's code or data, so no worker inherits anything from an earl
 import gc
 import json
 import os
+import pickle
 import select
 import signal
 import site
@@ -66,12 +67,12 @@ class _Supervisor:
                 self._watch([cell for cell in self._cells if cell.deadline])
                 watched = time.monotonic()
 
-    def start(self, work: Callable[[Callable[[], None]], object], lifeline: int | None) -> None:
-        """Fork a worker, which is given the function that confines it."""
+    def start(self, work: Callable[[Cells], object], lifeline: int | None) -> None:
+        """Fork a worker, whose `work` starts by entering its cell."""
         keeper, pid = self._maker.fork()
         if not pid:
             try:
-                work(self._maker.enter)
+                work(self._maker)
             finally:
                 os._exit(1)
         cell = _Cell(
@@ -136,21 +137,23 @@ def _use_by_namespace() -> tuple[Counter[str], Counter[str]]:
     return memory, threads
 
 
-def _work(channel: int, printed: int, confine: Callable[[], None]) -> None:
+def _work(channel: int, printed: int, hides: bool, cells: Cells) -> None:
     os.dup2(printed, 1)
     os.dup2(printed, 2)
     os.dup2(channel, 3, inheritable=False)
     os.closerange(4, 2**31 - 1)
+    requests = open(3, "rb", closefd=False)  # noqa: SIM115
     try:
-        confine()
+        # What is to be hidden is known only at the call, so such a worker cannot get ready sooner.
+        cells.enter(pickle.load(requests) if hides else ())
     except OSError as error:
         os.write(3, f"{error}\n".encode())
         return
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    worker.serve(3, 3)
+    worker.serve(requests, 3)
 
 
-def _accept(supervisor: _Supervisor, control: socket.socket) -> None:
+def _accept(supervisor: _Supervisor, control: socket.socket, hides: bool) -> None:
     """Start a worker for the host, having imported what workers have lately needed."""
     message, fds, _, _ = socket.recv_fds(control, _MESSAGE_SIZE, 3)
     if not fds:
@@ -164,7 +167,7 @@ def _accept(supervisor: _Supervisor, control: socket.socket) -> None:
                     sys.modules[module].create_model("Warm", field=(int, ...))
     gc.freeze()  # a collection in the worker would copy every page
     channel, printed, lifeline = fds
-    supervisor.start(partial(_work, channel, printed), lifeline)
+    supervisor.start(partial(_work, channel, printed, hides), lifeline)
     os.close(channel)
     os.close(printed)
 
@@ -187,7 +190,7 @@ def serve_calls() -> NoReturn:
     sys.prefix = sys.exec_prefix = settings["prefix"]
     site.setquit()
     supervisor = _Supervisor(plan)
-    supervisor.on(control.fileno(), partial(_accept, supervisor, control))
+    supervisor.on(control.fileno(), partial(_accept, supervisor, control, settings["hides"]))
     control.send(b"ready")
     supervisor.run()
     os._exit(0)
@@ -201,10 +204,10 @@ def serve_command() -> NoReturn:
         name: os.environ[name] for name in settings["keep"] if name in os.environ
     }
 
-    def work(confine: Callable[[], None]) -> None:
+    def work(cells: Cells) -> None:
         try:
             os.closerange(3, 2**31 - 1)
-            confine()
+            cells.enter()
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             os.execve(command[0], command, env)
         except OSError as error:

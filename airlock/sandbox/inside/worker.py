@@ -69,10 +69,10 @@ def _failure(error: BaseException) -> bytes:
         return dumps(["raise", [*report, (str(error),)]])
 
 
-def serve(requests: int, replies: int, job: BinaryIO | None = None) -> NoReturn:
+def serve(requests: BinaryIO, replies: int, job: BinaryIO | None = None) -> NoReturn:
     """Run the job, which is the first of the requests unless it is given."""
     pid = os.getpid()
-    with open(requests, "rb", closefd=False) as source, open(replies, "wb") as sink:
+    with open(replies, "wb") as sink:
 
         def reply(line: bytes) -> None:
             if os.getpid() != pid:  # a child that the tool forked has come back here
@@ -82,11 +82,11 @@ def serve(requests: int, replies: int, job: BinaryIO | None = None) -> NoReturn:
 
         def exchange(item: Any) -> Any:
             reply(dumps(["yield", item]))
-            return _load(source)
+            return _load(requests)
 
         reply(b"")
         try:
-            result = _run(_load(job or source), exchange)
+            result = _run(_load(job or requests), exchange)
             gc.disable()  # it would go over a large result again and again
             outcome = dumps(["return", result])
         except BaseException as error:
