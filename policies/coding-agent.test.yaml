@@ -25,6 +25,18 @@ tests:
       - {call: Bash, args: {command: "cd src && ls *.py 2>/dev/null"}, expect: allow}
       - {call: Bash, args: {command: "pytest -q 2>&1 | tail"}, expect: allow}
       - {call: Bash, args: {command: "git commit -m 'Never rm -rf; keep .env out'"}, expect: allow}
+      - {call: Bash, args: {command: "sed -n '1,50p' src/app.py; git --no-pager diff"}, expect: allow}
+      - {call: Bash, args: {command: "[[ -d src ]] && timeout 60 uv run pytest"}, expect: allow}
+      - {call: Bash, args: {command: git switch -c fix && npm run lint && ruff check .}, expect: allow}
+      - {call: Bash, args: {command: grep -rn process.env src}, expect: allow}
+  - name: what Read refuses, no command or search reads unasked
+    steps:
+      - {call: Bash, args: {command: cat credentials.json}, expect: ask}
+      - {call: Bash, args: {command: head < certs/server.key}, expect: ask}
+      - {call: Bash, args: {command: "git show HEAD:prod.env"}, expect: ask}
+      - {call: Grep, args: {pattern: ., glob: .env*}, expect: ask, rule: searches-outside}
+      - {call: Glob, args: {pattern: /etc/*}, expect: ask, rule: searches-outside}
+      - {call: Glob, args: {pattern: "**/*.py"}, expect: allow}
   - name: other commands are put to a person
     steps:
       - {call: Bash, args: {command: npm install left-pad}, expect: ask, rule: default}
@@ -38,11 +50,17 @@ tests:
       - {call: Bash, args: {command: cat .en*}, expect: ask}
       - {call: Bash, args: {command: echo $API_KEY}, expect: ask}
       - {call: Bash, args: {command: rm notes.txt}, expect: ask}
+      - {call: Bash, args: {command: sed -n 1p -i notes.txt}, expect: ask}
+      - {call: Bash, args: {command: git grep -O./x word}, expect: ask}
+      - {call: Bash, args: {command: timeout 5 ./x}, expect: ask}
+      - {call: Bash, args: {command: "ls() { ls; }; ls"}, expect: ask}
+      - {call: Bash, args: {command: bash -x build.sh}, expect: ask}
   - name: a destructive command is found wherever it stands
     steps:
       - {call: Bash, args: {command: git status && rm -r x}, expect: deny, rule: destructive-commands}
       - {call: Bash, args: {command: "echo $(/bin/rm -fr x)"}, expect: deny}
       - {call: Bash, args: {command: ls | xargs rm}, expect: deny}
+      - {call: Bash, args: {command: "f() { rm -r x; }; f"}, expect: deny, rule: destructive-commands}
       - {call: Bash, args: {command: "sh -c 'git push --force'"}, expect: deny}
       - {call: Bash, args: {command: git -C lib reset --hard}, expect: deny}
   - name: what cannot be read is denied

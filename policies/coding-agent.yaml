@@ -25,6 +25,8 @@ tools:
   "Task*": *notes
   "*PlanMode": *notes
   Agent: *notes
+  BashOutput: *notes
+  KillShell: *notes
   AskUserQuestion: *notes
   Skill: *notes
   Think: *notes
@@ -42,7 +44,8 @@ rules:
   - id: files
     allow: [Read, Grep, Glob, Write, Edit, MultiEdit, NotebookEdit]
   - id: bookkeeping
-    allow: ["Todo*", "Task*", "*PlanMode", Agent, AskUserQuestion, Skill, Think, ToolSearch]
+    allow: ["Todo*", "Task*", "*PlanMode", Agent, BashOutput, KillShell, AskUserQuestion, Skill,
+            Think, ToolSearch]
 
   - id: own-settings
     deny: [Write, Edit, MultiEdit, Delete, Move]
@@ -51,21 +54,36 @@ rules:
         r"(?i)(^|[/\\])(\.(claude|git|zed|gemini|codex|airlock)([/\\]|$)|\.mcp\.json$|airlock\.ya?ml$)")
     hint: An agent's settings and git's own files are the user's to change. Do not retry.
 
-  # The test runners run the project's code, which the agent can write. Take them out if a person
+  - id: searches-outside
+    ask: [Glob, Grep]
+    when: >-
+      has(args.glob) && args.glob.matches(r"(?i)\.(env|pem|key)\b")
+      || tool.name == "Glob" && has(args.pattern) && args.pattern.matches(r"^[/~]|\.\./")
+        && (args.pattern.contains("../") || !has(caller.metadata.project)
+          || !args.pattern.startsWith(caller.metadata.project + "/"))
+
+  # Each command of the line must be on this list, keep to the project and write no file. The last
+  # three entries run the project's code, which the agent can write. Take them out if a person
   # should see every such run.
   - id: everyday-commands
     allow: Bash
     when: >-
       shell(args.command).all(c,
         c.assigns == [] && c.writes.all(f, f == "/dev/null")
-        && (c.name == "ls"
-          || c.text.matches(r"^(cat|head|tail|wc|grep|rg|find|diff|cut|tr|stat|cd|mkdir|sort|echo|which) ")
+        && (c.name in ["ls", "[", "[[", "test", "sleep", "time", "timeout", "pwd", "true"]
+          || c.text.matches(r"^(cat|head|tail|wc|grep|rg|find|diff|cut|tr|stat|du|sort|echo|which)( |$)")
             && !c.text.matches(r"^(find .*-(delete|fprint|fls)|rg .*--(pre|hostname)|sort .*(-\w*o|--))")
-          || c.text.matches(r"^(head|tail|wc|cat|sort|uniq( -c)?|pwd|echo|true)$")
-          || c.text.matches(r"^git (status|diff|log|show|blame|ls-files|rev-parse|add|commit)( |$)")
-            && !c.text.matches(r" '?--(ou|ext|am)")
-          || c.text.matches(r"^git (branch( -[arv]+| --show-current)?|stash list)$")
-          || c.text.matches(r"^(pytest|python3? -m pytest|(npm|yarn|pnpm|cargo|go|make) test)( |$)"))
+          || c.text.matches(r"^((cd|mkdir|touch) .+|date|uniq( -c)?|tree( -L \d+)?( \w\S*)?)$")
+          || c.text.matches(r"^sed -n '?[\d,$]+p'?( [\w./]\S*)*$")
+          || c.text.matches(r"^(python3?|node|npm|git|cargo|uv) --version$")
+          || c.text.matches(r"^git (--no-pager )?(status|diff|log|show|blame|grep|ls-files|rev-parse|add|commit)( |$)")
+            && !c.text.matches(r" '?(--(ou|op|ext|am)|-\w*O)")
+          || c.text.matches(r"^git (branch( -[arv]+| --show-current)?|remote( -v)?|stash list)$")
+          || c.text.matches(r"^git (checkout -b|switch -c) \w\S*$")
+          || c.text.matches(r"^(uv run |\.venv/bin/)?(python3? -m )?(pytest|unittest|mypy|ruff)( |$)")
+          || c.text.matches(r"^(npm|yarn|pnpm|make)( run)? (test|build|lint|check|typecheck)( |$)")
+          || c.text.matches(r"^(cargo|go) (test|build|check|clippy|vet)( |$)"))
+        && c.credentials.all(f, f == "process.env")
         && (c.leading + c.reads).all(a,
           !a.matches(r"(^|[=/]|^-\w+)\.\.(/|$)|^-$")
           && (!a.matches(r"(^|=|^-\w+)[/~]")

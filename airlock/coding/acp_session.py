@@ -36,9 +36,6 @@ class Admitted:
                 self.abandon(Pause())
                 raise Refused(call.refusal or AirlockResponse())
             self.calls.append((pipeline, call))
-            if call.replayed:
-                error = "This has been done, and happens only once."
-                raise self.refuse(Refusal("denied", error, DO_NOT_RETRY, rule="once"))
         self.pipeline, self.call = self.calls[0]
         self.title = visible(f"{self.call.tool.name} {_subject(self.call)[1]}")
         asked = (question(call, p.masker.text) for p, call in self.calls if needs_person(call))

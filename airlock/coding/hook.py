@@ -84,10 +84,6 @@ def _decision(word: str, reason: str) -> Event:
 def _before(pipeline: Pipeline, call: Call, sent: Event, ticket: _Ticket) -> Event:
     if not admit(pipeline, call):
         return _decision("deny", _refusal(call))
-    if call.replayed:
-        pipeline.settle(call)
-        reason = "Airlock: This has been done, and happens only once. Do not retry. Its result was:"
-        return _decision("deny", f"{reason} {to_json(call.result)[:2000]}")
     try:
         ticket.issue()
     except Exception as fault:
@@ -159,7 +155,7 @@ class _Ticket:
                 restored=dict(call.restored),
                 rule=call.rule,
                 cost=None if call.cost is None else str(call.cost),
-                subject=getattr(call, "audit_subject", None),
+                subject=call.audit_subject,
             )
             self._store.remember(self._bag, {self._id: record}, _TICKET_SECONDS, _MOST_TICKETS)
 
@@ -175,7 +171,7 @@ class _Ticket:
             kept = records.decode(record)
             call.restored, call.rule = kept["restored"], kept["rule"]
             call.cost = kept["cost"] and Decimal(kept["cost"])
-            vars(call)["audit_subject"] = kept["subject"]
+            call.audit_subject = kept["subject"]
             if leases := [Lease(tuple(key), *rest) for key, *rest in kept["leases"]]:
                 self._store.release(leases)
             for attempt in kept["attempts"] if call.error is None else ():

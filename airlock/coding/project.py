@@ -12,7 +12,8 @@ from airlock.coding import state
 from airlock.core.call import Call, Step
 from airlock.core.config import AirlockConfig
 from airlock.core.context import AirlockContext
-from airlock.core.errors import DO_NOT_RETRY
+from airlock.core.errors import DO_NOT_RETRY, Refusal
+from airlock.core.plain import to_json
 from airlock.core.ports import Store
 from airlock.core.response import AirlockResponse
 from airlock.core.tool import Tool
@@ -125,7 +126,11 @@ def admit(pipeline: Pipeline, call: Call) -> bool:
             return False
         call.answers += (_Presumed(call.request),)
         call.restart(call.sent)
-    return True
+    if call.replayed:  # an agent cannot be handed a result in place of its tool's
+        error = "This has been done, and happens only once."
+        result = f"Its result was: {to_json(pipeline.masker.result(call, call.result))[:2000]}"
+        pipeline.abandon(call, Refusal("denied", error, DO_NOT_RETRY, result, rule="once"))
+    return not call.replayed
 
 
 def needs_person(call: Call) -> bool:

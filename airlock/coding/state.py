@@ -53,7 +53,7 @@ def load(name: str, folder: str) -> tuple[SecurityPolicy, list[str]]:
     file = str(shipped_policies().get(name) or find_policy(name, folder))
     sources = _digests(_files(file, set()))
     policy = load_policy(file)
-    if sources == _digests(_files(file, set())):
+    if sources == _digests(sources):  # nothing changed while it was read
         with suppress(OSError, pickle.PicklingError):
             _save(cache, (sources, policy))
     return policy, list(sources)
@@ -95,16 +95,13 @@ def _is_private(status: os.stat_result) -> bool:
 def _save(cache: Path, value: object) -> None:
     import tempfile
 
-    from airlock.policy.conditions import Formula, When
+    from airlock.policy.conditions import When
 
     os.makedirs(state_folder(), 0o700, exist_ok=True)
     cache.parent.mkdir(0o700, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=cache.parent, delete=False) as draft:
         pickler = pickle.Pickler(draft)
-        pickler.dispatch_table = {
-            When: lambda when: (_Deferred, (when.text, when.caller_only)),
-            Formula: lambda formula: (Formula, (formula.text,)),
-        }
+        pickler.dispatch_table = {When: lambda when: (_Deferred, (when.text, when.caller_only))}
         pickler.dump(value)
     os.replace(draft.name, cache)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 Word = str | None  # None: any number of words, which only the running shell can tell
@@ -84,15 +85,17 @@ def _evaluates(name: str, args: list[Word], command: Command) -> bool:
 
 def _script(name: str, args: list[Word], parse: Parse) -> list[Command]:
     """The commands that a shell is given as text. Those in a script's file are not looked into."""
-    known = [arg for arg in args if arg is not None]
-    if not args or known != args:
-        return [UNKNOWN]
+    known = [str(arg) for arg in takewhile(lambda arg: arg is not None, args)]
     if name == "eval":
-        return [UNKNOWN] if known[0].startswith("-") else parse(" ".join(known))
-    if len(known) > 1 and re.fullmatch("-[elux]*c[elux]*", known[0]):
-        return [UNKNOWN] if known[1].startswith(("-", "+")) else parse(known[1])
-    reads_input = re.search(r"^[-+]|(^|/)(dev|proc|fd)/|stdin$", known[0])
-    return [UNKNOWN] if reads_input else []
+        is_plain = known == args and known and not known[0].startswith("-")
+        return parse(" ".join(known)) if is_plain else [UNKNOWN]
+    options = [*takewhile(re.compile("-[celnuvx]+").fullmatch, known)]
+    script = next(iter(known[len(options) :]), "-")  # with none, a shell reads its input
+    if script.startswith(("-", "+")):
+        return [] if args == ["--version"] else [UNKNOWN]
+    if "c" in "".join(options):
+        return parse(script)
+    return [UNKNOWN] if re.search(r"(^|/)(dev|proc|fd)/|stdin$", script) else []
 
 
 def _launched(name: str, args: list[Word]) -> Iterator[Command]:

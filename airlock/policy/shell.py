@@ -17,6 +17,7 @@ from typing import Any
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from airlock.arguments.safe import _CREDENTIALS
 from airlock.policy.launchers import UNKNOWN, Command, Word, unwrap
 
 LONGEST_LINE = 128 << 10  # bytes; Linux passes no longer argument to `bash -c`
@@ -33,11 +34,16 @@ _SUBSTITUTIONS = {"command_substitution", "process_substitution"}
 _EXPANSIONS = {"simple_expansion", "expansion", "arithmetic_expansion", *_SUBSTITUTIONS}
 _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
 _TESTS = {"unary_expression", "binary_expression"}
+_EVALUATING_TESTS = {"-v", "-eq", "-ne", "-lt", "-le", "-gt", "-ge"}  # within `[[ ]]`
+_FUNCTION = re.compile(
+    r"(?:function +)?([A-Za-z_][\w-]*) *\(\)[ \n]*|function +(\w+)[ \n]+", re.ASCII
+)
 
 _BLANK = r"(?:\\\n)*(?:[ \t](?:\\\n)*)"
 # Other expansions evaluate a variable's text, which can run a command: ${x@P}, ${a[x]}, $((x)).
 _INERT = re.compile(
-    r"\$(\w+|[-@*#?$!])|\$\(\([\d\s+*/%-]+\)\)|\$\{#?\w+((:?[-+?]|[#%/^,])[\w ./*?:,#%+=@~-]*)?\}",
+    r"\$(\w+|[-@*#?$!])|\$\(\([\d\s+*/%-]+\)\)"
+    r"|\$\{#?\w+(\[(\d+|[@*])\])?((:?[-+?]|[#%/^,])[\w ./*?:,#%+=@~-]*)?\}",
     re.ASCII,
 )
 # NUL stands for an expansion. A `$` that is left must start none.
@@ -73,6 +79,11 @@ def _fields(command: Command) -> dict[str, Any]:
         fields |= {"name": words[0], "assigns": list(command.assigns)}
     if None not in words:
         fields["text"] = shlex.join(words)
+    fields["credentials"] = [
+        word
+        for word in (*words[1:], *command.reads, *command.writes)
+        if word and re.search(_CREDENTIALS, "/" + re.split("[=:]", word)[-1])
+    ]
     return fields | {"known": lists.keys() <= fields.keys()}
 
 
@@ -131,16 +142,41 @@ class _Line:
         elif kind == "variable_assignment" or kind in _REDIRECTS:
             self._simple([node, *outer])
         elif kind == "test_command":
-            _require(parts[0].type == "[")
-            self._simple([*_operands(node), *outer])
+            self._test([*_operands(node)])
+            self._redirect_block(outer)
+        elif kind == "function_definition":
+            head = _FUNCTION.fullmatch(self._text(node.start_byte, parts[-1].start_byte))
+            _require(head and parts[-1].type == "compound_statement")
+            assert head
+            self.commands.append(Command(("function", head[1] or head[2])))
+            self._statement(parts[-1], outer)
         elif kind in ("list", "pipeline", "negated_command"):
             self._block(parts, node.start_byte, node.end_byte, outer)
         else:
             _require(kind in _BLOCKS and parts[0].type != "((")
             parts = self._after_head(node)
             self._block(parts, parts[0].start_byte, node.end_byte)
-            if outer:
-                _require(self._simple(outer).words == ("",))
+            self._redirect_block(outer)
+
+    def _redirect_block(self, redirects: Sequence[Node]) -> None:
+        _require(not redirects or self._simple(redirects).words == ("",))
+
+    def _test(self, parts: list[Node]) -> None:
+        """`[ ]` or `[[ ]]`, unless it may evaluate a word as a variable's name or as arithmetic."""
+        for part, following in pairwise(parts):
+            _require(re.fullmatch(_BLANK + "+", self._text(part.end_byte, following.start_byte)))
+        _require(self._source[parts[-1].end_byte :][:1] in b" \t\n;&|)<>`")
+        if parts[0].type == "[[":
+            words = [self._word(part) if part.is_named else part.type for part in parts]
+            _require(_EVALUATING_TESTS.isdisjoint(words) and words.count("]]") == 1)
+        else:
+            # Here any word may turn out to be `-v`, so none that could follow it has a subscript.
+            words = [self._word(part) for part in parts]
+            for before, word, part in zip(words, words[1:], parts[1:], strict=False):
+                is_one_word = part.type == "string" and "@" not in self._of(part)
+                _require(word is not None or is_one_word)
+                _require(before not in (None, "-v") or (word is not None and "[" not in word))
+        self.commands.append(Command(tuple(words)))
 
     def _after_head(self, node: Node) -> list[Node]:
         """Reads the words with which a `for`, a `case` or one of its branches starts."""
@@ -300,6 +336,6 @@ def _expansions(node: Node) -> Iterator[Node]:
 
 
 def _operands(node: Node) -> Iterator[Node]:
-    """The words of `[ ... ]`, which the parser reads as an expression."""
+    """The words of a test, which the parser reads as an expression."""
     for child in node.children:
         yield from _operands(child) if child.type in _TESTS else (child,)

@@ -41,6 +41,12 @@ def found(line):
         ("for x in $(a) y; do b $x; done", ["a", "''", "b ?"]),
         ("case $(a) in x) b;; *) c;; esac", ["a", "b", "c"]),
         ("[ -f x ] && a", ["'[' -f x ']'", "a"]),
+        ('[ -f "$x" ] || [ "$(a)" = b ]', ["[ -f ?", "a", "[ ?"]),
+        ("[[ -f x && ! $(a) == b* ]] >f && c", ["a", "[[ -f x && ! ?", "''", "c"]),
+        ("f() { a; }; function g { b; }; f", ["function f", "a", "function g", "b", "f"]),
+        ('a "${PIPESTATUS[0]}" ${#b[@]}', ["a ?"]),
+        ('bash -x a.sh "$b"; sh -e -c c', ["bash -x a.sh ?", "sh -e -c c", "c"]),
+        ("sh --version", ["sh --version"]),
         ("export A=1 B=$(b)", ["b", "export A=1 ?"]),
         ("a -m \"$(cat <<'EOF'\nDone (so\nEOF\n)\"", ["cat", "a -m 'Done (so'"]),
         ("a " + "é" * 999, [f"a '{'é' * 999}'"]),
@@ -64,7 +70,16 @@ def test_the_commands_of_a_line(line, expected):
     "line",
     [
         *("a 'b", "a &&", "a $(b", "a )", "a; fi", "a\rb", "r\\\nm x", "a\n\\b c", "\ud800"),
-        *("$x y", "$(a) y", "{a,b}", "/bin/r? x", "$'\\162m'", "f() { a; }", "coproc a"),
+        *("$x y", "$(a) y", "{a,b}", "/bin/r? x", "$'\\162m'", ":() { :; }", "coproc a"),
+        *(
+            "[ -f $x ]",
+            '[ "$a" "$b" ]',
+            '[ -f "$@" ]',
+            "[ -v 'a[$(b)]' ]",
+            "[[ -v a ]]",
+            "a ${b[c]}",
+        ),
+        *("bash -x", "bash -s a", 'bash -x "$a"', "[[ a =~ (`b`) ]]"),
         *("a ${x:-`b`}", "a ${x@P}", "a $((x))", "((x))", "[[ x -eq 1 ]]", "a `b \\`c\\``"),
         *("a <<E\n`b`\nE", "a <<-E\n\t$(b)\n\tE", "a <<E\nno end"),
         *("a | sh", "sh <<< a", "bash /dev/stdin", 'sh -c "$x"', 'eval "$x"', ". <(a)"),
@@ -84,6 +99,11 @@ def test_assignments_and_redirections():
     assert (first["assigns"], first["reads"], first["writes"]) == (["A", "B"], ["in"], ["out"])
     assert (second["writes"], third["name"], third["writes"]) == ([], "", ["all"])
     assert [c.get("writes") for c in commands("a && b >f; c >$x")] == [[], ["f"], None]
+
+
+def test_words_that_name_credential_files():
+    (command,) = commands("a .env.example $x --key=b/c.key HEAD:prod.env ~/.ssh/ <.pgpass")
+    assert command["credentials"] == ["--key=b/c.key", "HEAD:prod.env", "~/.ssh/", ".pgpass"]
 
 
 @pytest.mark.parametrize(
@@ -131,6 +151,10 @@ FORMS = [
         "[ x = $(%) ]",
         "export v=$(%)",
         ">o @",
+        '[ -n "$(%)" ] && %',
+        "[[ $(%) == x* || -n $v ]] && %",
+        "[[ x =~ $(%) ]]",
+        "f() { %; }; f",
         "@ - <<E >o || %\nx\nE\n@",
         "eval '@'",
         'bash -c "@"',
