@@ -22,6 +22,7 @@ from airlock.mcp.upstream import Unanswered
 if TYPE_CHECKING:
     from airlock.approvals.request import ApprovalRequest
     from airlock.arguments.schema import SchemaParameters
+    from airlock.mcp.catalog import Entry
     from airlock.mcp.session import Session
 
 _PARAMS = frozenset({"name", "arguments"})
@@ -44,9 +45,10 @@ class ToolCall:
         name = self._params.get("name")
         if type(name) is not str or jsonrpc.has_lookalike(self._params, _PARAMS):
             raise Fault(INVALID_PARAMS, "tools/call takes one name, as text, and its arguments.")
-        if not (entry := await session.catalog.find(name, exchange.message)):
-            raise await self._unknown(name)
-        self._definition = entry.definition
+        tools = await session.catalog.tools_for(name, exchange.message)
+        if not (entry := tools.get(name)):
+            raise await self._unknown(name, tools)
+        exchange.tool = entry.definition
         if exchange.headers is not None:
             check_parameters(exchange.headers, exchange.message, entry.definition)
         route = entry.route
@@ -92,7 +94,7 @@ class ToolCall:
             raise Refusal("invalid_arguments", "The call has more than one name or arguments.")
         message = exchange.message | {"params": params | {"arguments": arguments}}
         try:
-            return await self._session.upstream.request(message, exchange, tool=self._definition)
+            return await self._session.upstream.request(message, exchange)
         except Unanswered as fault:
             hint = "The call may have taken effect: check before you retry."
             raise Refusal(
@@ -127,10 +129,10 @@ class ToolCall:
             content.append({"type": "text", "text": replies.response(call).fix_hints[-1]})
         return response
 
-    async def _unknown(self, name: str) -> Fault:
+    async def _unknown(self, name: str, tools: dict[str, Entry]) -> Fault:
         session, context = self._session, self._exchange.context
-        services = session.toolbox.guard.services
-        route = raw.unknown_tool(services, name, session.catalog.names(context))
+        offered = [known for known, entry in tools.items() if entry.offered_to(context)]
+        route = raw.unknown_tool(session.toolbox.guard.services, name, offered)
         await awaiting.run(route, call := Call(route.tool, context, {}))
         refusal = replies.response(call)
         text = " ".join([str(refusal.error), *refusal.fix_hints])

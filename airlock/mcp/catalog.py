@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,11 +18,12 @@ from airlock.core.context import ANONYMOUS, AirlockContext
 from airlock.core.errors import DO_NOT_RETRY, Refusal, SetupError
 from airlock.core.tool import Tool
 from airlock.doors.raw import any_arguments
-from airlock.mcp.jsonrpc import Fault, Message
+from airlock.mcp.exchange import Exchange
+from airlock.mcp.jsonrpc import Message, member
 from airlock.mcp.pins import Pins
 from airlock.mcp.protocol import envelope_of
 from airlock.mcp.schemas import widened
-from airlock.mcp.upstream import Declined, Tasks, Upstream, list_all
+from airlock.mcp.upstream import Tasks, Upstream, items_of, list_all
 
 if TYPE_CHECKING:
     from airlock.guard import Airlock
@@ -126,55 +126,51 @@ class Toolbox:
 
 
 class Catalog:
+    """A list goes into the table that was current when it was asked for, so that one which a
+    change has overtaken is dropped with that table."""
+
     def __init__(self, toolbox: Toolbox, upstream: Upstream) -> None:
-        self.version = 0  # a list that was asked for under an earlier one may be out of date
         self.chores = Tasks()
         self._toolbox = toolbox
         self._upstream = upstream
-        self._entries: dict[str, Entry] = {}
         self._recheck_at = time.monotonic() + _FRESH_FOR
-        self._fetches = 0
-        self._fetched: dict[str, Entry] | None = None
-        self._fetching = asyncio.Lock()
+        self.expire()
 
     def expire(self) -> None:
-        self._entries, self._fetched = {}, None
-        self.version += 1
+        self._table: dict[str, Entry] = {}
+        self._fetching: asyncio.Task[None] | None = None
 
-    def page(self, tools: list[Message], context: AirlockContext, version: int) -> list[Message]:
-        """What a caller may see of a page that the server has listed."""
-        entries = self._toolbox.enter(tools)
-        if version == self.version:
-            self._entries |= entries
-        return [deepcopy(entry.listed) for entry in entries.values() if entry.offered_to(context)]
+    async def page(self, exchange: Exchange) -> Message:
+        """The response to a client's `tools/list`, with what its caller may see."""
+        table = self._table
+        response = await self._upstream.request(exchange.message, exchange)
+        if result := member(response, "result"):
+            table.update(entries := self._toolbox.enter(items_of(result, "tools")))
+            offered = (each for each in entries.values() if each.offered_to(exchange.context))
+            result["tools"] = [deepcopy(entry.listed) for entry in offered]
+            if exchange.stateless or "cacheScope" in result:
+                result["cacheScope"] = "private"
+        return response
 
-    async def find(self, name: str, request: Message) -> Entry | None:
+    async def tools_for(self, name: str, request: Message) -> dict[str, Entry]:
         """A client may call a tool that it never listed, so the server may have to be asked."""
-        if name not in self._entries:
-            return (await self._fetch(envelope_of(request))).get(name)
-        if time.monotonic() > self._recheck_at:
+        table = self._table
+        if name not in table:
+            await asyncio.shield(self._fetch(request))
+        elif time.monotonic() > self._recheck_at:
+            self._fetch(request)
+        return table
+
+    def _fetch(self, request: Message) -> asyncio.Task[None]:
+        """Calls that come meanwhile share the outcome, even a time-out."""
+
+        async def fill(table: dict[str, Entry]) -> None:
+            tools = await list_all(self._upstream, "tools/list", "tools", envelope_of(request))
+            table.update(self._toolbox.enter(tools))
+
+        if self._fetching is None or self._fetching.done():
             self._recheck_at = time.monotonic() + _FRESH_FOR
-            self.chores.start(self._recheck(envelope_of(request)))
-        return self._entries[name]
-
-    def names(self, context: AirlockContext) -> list[str]:
-        return [name for name, entry in self._entries.items() if entry.offered_to(context)]
-
-    async def _recheck(self, envelope: Message) -> None:
-        with suppress(
-            Fault, Declined, OSError, SetupError
-        ):  # a call will meet the same, and say so
-            await self._fetch(envelope)
-
-    async def _fetch(self, envelope: Message) -> dict[str, Entry]:
-        earlier = self._fetches
-        async with self._fetching:
-            if self._fetched is not None and self._fetches > earlier:
-                return self._fetched  # it began after this one was asked for
-            self._fetches += 1
-            version, self._fetched = self.version, None
-            tools = await list_all(self._upstream, "tools/list", "tools", envelope)
-            entries = self._toolbox.enter(tools)
-            if version == self.version:
-                self._entries = self._fetched = entries
-            return entries
+            self._fetching = self.chores.start(fill(self._table))
+            # If nobody waits for a failure, the next call will meet it, and say so.
+            self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._fetching

@@ -11,16 +11,9 @@ from airlock.mcp import jsonrpc
 from airlock.mcp.endpoints import Endpoint, one_endpoint
 from airlock.mcp.exchange import Exchange
 from airlock.mcp.jsonrpc import METHOD_NOT_FOUND, Fault, Message
-from airlock.mcp.protocol import (
-    CAPABILITIES,
-    CLIENT,
-    HANDSHAKE_REVISIONS,
-    REVISION,
-    STATELESS_REVISION,
-    identity,
-)
+from airlock.mcp.members import Member, own_handshake
 from airlock.mcp.server import DEFAULT_TIMEOUT, Server
-from airlock.mcp.upstream import Declined, list_all, result_of
+from airlock.mcp.upstream import list_all
 
 
 def list_tools(
@@ -29,29 +22,14 @@ def list_tools(
     """A server's tools, as it defines them. Each header is `NAME=VARIABLE`."""
     try:
         return asyncio.run(_list_tools(one_endpoint(command, url, headers)))
-    except (Fault, Declined) as error:
+    except Fault as error:
         raise SetupError(f"The server's tools could not be listed: {visible(str(error))}") from None
 
 
-def own_handshake() -> Message:
-    """It claims no capability, so the server has nothing to ask."""
-    params = {"protocolVersion": HANDSHAKE_REVISIONS[-1], "capabilities": {}}
-    return jsonrpc.request("initialize", params | {"clientInfo": identity()})
-
-
-def own_envelope() -> Message:
-    return {REVISION: STATELESS_REVISION, CAPABILITIES: {}, CLIENT: identity()}
-
-
 async def _list_tools(endpoint: Endpoint) -> list[Message]:
-    server = Server("", endpoint, _decline, DEFAULT_TIMEOUT)
+    server = Member("", endpoint, _decline, DEFAULT_TIMEOUT)
     try:
-        try:
-            result_of(await server.request(own_handshake()))
-        except Declined:
-            server.forget()
-            return await list_all(server, "tools/list", "tools", own_envelope())
-        await server.notify(jsonrpc.request("notifications/initialized"))
+        await server.greet(own_handshake())
         return await list_all(server, "tools/list", "tools", {})
     finally:
         await server.close()

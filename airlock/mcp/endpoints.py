@@ -19,16 +19,9 @@ from airlock.mcp.jsonrpc import member
 from airlock.mcp.pipes import locate
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+(?::[^}-][^}]*)?)(?::-([^}]*))?\}")
-
-
-@dataclass(frozen=True)
-class Confinement:
-    """What a sandboxed server may still reach."""
-
-    read: Sequence[str] = ()
-    write: Sequence[str] = ()
-    network: bool = False
-    variables: Sequence[str] = ()
+# VS Code allows comments and trailing commas. Texts are matched so that they are passed over.
+_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/""", re.DOTALL)
+_LAST_COMMA = re.compile(r"""("(?:\\.|[^"\\])*")|,(?=\s*[]}])""")
 
 
 @dataclass(frozen=True)
@@ -44,18 +37,14 @@ class Program:
         ours = {n: v for n, v in os.environ.items() if not n.startswith("AIRLOCK_")}
         return {**({} if self.confined else ours), **self.env}
 
-    def in_sandbox(self, opened: Confinement) -> Program:
+    def in_sandbox(
+        self, read: Sequence[str], write: Sequence[str], variables: Sequence[str], network: bool
+    ) -> Program:
         from airlock.sandbox import confine_command
 
-        passed = {name: _variable(name) for name in ("PATH", *opened.variables)}
-        env = passed | dict(self.env)
-        command = confine_command(
-            [locate(self.command[0], env, self.cwd), *self.command[1:]],
-            env=env,
-            read=opened.read,
-            write=opened.write,
-            network=opened.network,
-        )
+        env = {name: _variable(name) for name in ("PATH", *variables)} | dict(self.env)
+        command = [locate(self.command[0], env, self.cwd), *self.command[1:]]
+        command = confine_command(command, env=env, read=read, write=write, network=network)
         return replace(self, command=command, env=env, confined=True)
 
 
@@ -113,7 +102,7 @@ def _variable(name: str, default: str | None = None) -> str:
 def read_servers(path: str) -> dict[str, Endpoint]:
     """By the prefix of their tools. An entry that cannot be used is left out, with a warning."""
     try:
-        document = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_duplicates)
+        document = _parse(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not valid JSON: {error}") from None
     entries = member(document, "mcpServers") or member(document, "servers")
@@ -134,6 +123,13 @@ def read_servers(path: str) -> dict[str, Endpoint]:
     for name, reason in flaws.items():
         telemetry.warn("server_left_out", server=name, reason=reason)
     return endpoints
+
+
+def _parse(data: bytes) -> Any:
+    text = data.decode(json.detect_encoding(data))
+    for pattern in (_COMMENT, _LAST_COMMA):  # blanked, so that an error's position stays true
+        text = pattern.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
+    return json.loads(text, object_pairs_hook=_without_duplicates)
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Channel(Protocol):
 class Exchange:
     task: asyncio.Task[None]
     headers: Mapping[str, str] | None = None  # of its HTTP request, if they must mirror it
+    tool: Message | None = None  # the definition of the tool that it calls
     timed = False  # its tool has a time-out of its own
 
     def __init__(self, message: Message, context: AirlockContext, channel: Channel) -> None:
@@ -34,9 +35,11 @@ class Exchange:
         self.channel: Channel | None = channel  # None once it has been answered
 
     def answer(self, response: Message | None) -> None:
+        """Only the first answer counts, and a notification gets none."""
         if channel := self.channel:
             self.channel = None
-            channel.answer(response and response | {"id": self.message["id"]})
+            id = self.message.get("id")
+            channel.answer(response | {"id": id} if response and id is not None else None)
 
 
 class Batch:

@@ -12,10 +12,10 @@ from airlock.mcp import jsonrpc, protocol
 from airlock.mcp.endpoints import Endpoint
 from airlock.mcp.exchange import Exchange
 from airlock.mcp.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Fault, Message, member, success
-from airlock.mcp.members import Member, complete, discovery
+from airlock.mcp.members import Member, complete, discovery, own_handshake
 from airlock.mcp.protocol import HANDSHAKE_REVISIONS, STATELESS_REVISION, envelope_of, with_params
 from airlock.mcp.server import Listener, Server
-from airlock.mcp.upstream import Declined, list_all
+from airlock.mcp.upstream import list_all
 
 _PATIENCE = 10.0  # seconds for which the others wait for a slow server
 _ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
@@ -36,21 +36,19 @@ class Hub:
     ) -> None:
         self._listener = listener
         self._members = {
-            name: Member(Server(name, endpoint, self._from_server, timeout))
+            name: Member(name, endpoint, self._from_server, timeout)
             for name, endpoint in endpoints.items()
         }
         self._opening: Message | None = None
         self._deadline = 0.0  # for the servers to join
         self._owners: dict[str, Member] = {}  # of URIs, URI templates and tasks
 
-    async def request(
-        self, message: Message, exchange: Exchange | None = None, *, tool: Message | None = None
-    ) -> Message:
+    async def request(self, message: Message, exchange: Exchange | None = None) -> Message:
         method, envelope = message["method"], envelope_of(message)
         await self._join(message, envelope)
         if method in ("tools/call", "prompts/get"):
             owner, name = self._split(member(message, "params").get("name"))
-            response = await owner.request(with_params(message, name=name), exchange, tool=tool)
+            response = await owner.request(with_params(message, name=name), exchange)
             result = member(response, "result")
             self._own(owner, (member(result, "task") or result).get("taskId"))
             return response
@@ -69,9 +67,10 @@ class Hub:
         return success(complete(result, method) if envelope else result)
 
     async def notify(self, message: Message) -> None:
-        if message["method"] != "notifications/initialized":  # each has had its own
-            for each in self._members.values():
-                await each.notify(message)
+        if message["method"] != protocol.INITIALIZED:  # each has had its own
+            for each in self._joined():
+                if not each.stateless:
+                    each.send(message)
 
     async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in self._members.values()))
@@ -88,9 +87,8 @@ class Hub:
                 each.reset()
             self._opening, self._deadline = message, now + _PATIENCE
         elif self._opening is None:
-            if not envelope:
-                raise Fault(jsonrpc.INVALID_REQUEST, "Begin with initialize.")
-            self._opening, self._deadline = discovery(envelope), now + _PATIENCE
+            self._opening = discovery(envelope) if envelope else own_handshake()
+            self._deadline = now + _PATIENCE
         elif now > self._deadline and not message["method"].endswith("/list"):
             return
         joining = {each.join(self._opening): each for each in members if not each.greeting}
@@ -101,25 +99,18 @@ class Hub:
 
     async def _require_stateless(self, opening: Message) -> None:
         """If this fails a client falls back to the handshake, under which all servers can ask."""
-
-        async def probe(each: Member) -> bool:
-            try:
-                return await asyncio.wait_for(each.needs_handshake(opening), _PATIENCE / 2)
-            except (Fault, TimeoutError) as error:
-                return isinstance(error, TimeoutError)
-
-        if any(await asyncio.gather(*map(probe, self._members.values()))):
+        probes = (each.needs_handshake(opening) for each in self._members.values())
+        if True in await asyncio.gather(*probes, return_exceptions=True):
             raise Fault(METHOD_NOT_FOUND, "One of the servers needs the initialize handshake.")
 
     def _announce(self, late: Member) -> None:
         for kind in filter(late.offers, ("tools", "prompts", "resources")):
             changed = jsonrpc.request(f"notifications/{kind}/list_changed")
-            self._listener(late.server, changed, None)
+            self._listener(late, changed, None)
 
     def _greeting(self, message: Message) -> Message:
-        joined = {name: each for name, each in self._members.items() if each.greeting}
-        offered = [member(each.greeting, "capabilities") for each in joined.values()]
-        advice = ((name, each.greeting.get("instructions")) for name, each in joined.items())
+        offered = [member(each.greeting, "capabilities") for each in self._joined()]
+        advice = ((each.name, each.greeting.get("instructions")) for each in self._joined())
         result: Message = {"capabilities": reduce(_merged, offered, {"tools": {}})}
         if text := "\n\n".join(f"For {name}__*:\n{text}" for name, text in advice if text):
             result["instructions"] = text
@@ -139,7 +130,7 @@ class Hub:
                 if identifier != "name":
                     self._own(owner, item.get(identifier))
                 elif type(item.get("name")) is str:
-                    item["name"] = f"{owner.server.name}__{item['name']}"
+                    item["name"] = f"{owner.name}__{item['name']}"
             return items
 
         lists = await self._each([*map(items_of, self._offering(method.partition("/")[0]))])
@@ -151,7 +142,7 @@ class Hub:
         async def attempt(request: Any) -> list[Any]:
             try:
                 return [await asyncio.wait_for(request, patience)]
-            except (Declined, Fault, TimeoutError) as error:
+            except (Fault, TimeoutError) as error:
                 telemetry.warn("server_skipped", reason=str(error) or "It did not answer in time.")
                 return []
 
@@ -178,9 +169,9 @@ class Hub:
                 with_params(message, ref=reference | {"name": name}), exchange
             )
         named = str(params.get("uri") or params.get("taskId") or reference.get("uri"))
-        candidates = [self._owners[named]] if named in self._owners else self._candidates(method)
+        others = self._offering("resources") if method.startswith("resources/") else self._joined()
         response = Fault(METHOD_NOT_FOUND, "No server knows this method.").response()
-        for owner in candidates:
+        for owner in [self._owners[named]] if named in self._owners else others:
             try:
                 answer = await owner.request(message, exchange)
             except Fault as fault:
@@ -191,9 +182,8 @@ class Hub:
                 response = answer
         return response
 
-    def _candidates(self, method: str) -> list[Member]:
-        joined = [each for each in self._members.values() if each.greeting]
-        return self._offering("resources") if method.startswith("resources/") else joined
+    def _joined(self) -> list[Member]:
+        return [each for each in self._members.values() if each.greeting]
 
     def _offering(self, capability: str) -> list[Member]:
         return [each for each in self._members.values() if each.offers(capability)]

@@ -5,7 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
+
+import pydantic_core
 
 from airlock.core.config import MIB
 
@@ -25,8 +28,6 @@ _ID = rb'"id"\s*:\s*(-?\d{1,20}|"[ !#-\[\]-~]*")\s*'
 _SHORT_MEMBER = rb'"\w+"\s*:\s*"[^"\\]*"\s*'
 _ID_FIRST = re.compile(rb"\s*\{\s*(?:%s,\s*)*%s," % (_SHORT_MEMBER, _ID))
 _ID_LAST = re.compile(rb"[,{]\s*%s(?:,\s*%s)*\}\s*\Z" % (_ID, _SHORT_MEMBER))
-
-_to_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Fault(Exception):
@@ -61,13 +62,20 @@ def is_id(value: object) -> bool:
     return type(value) in (str, int)
 
 
+# pydantic_core is several times faster than json, which is left with what that refuses: half of a
+# surrogate pair (as JavaScript leaves when it cuts a text), deep nesting, a byte order mark.
 def encode(message: Message | list[Message]) -> bytes:
     """One line of ASCII, so that no reader can split it elsewhere."""
-    return _to_text(message).encode() + b"\n"
+    with suppress(ValueError):
+        if (line := pydantic_core.to_json(message)).isascii():
+            return line + b"\n"
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
 
 def decode(data: bytes) -> Any:
     """The JSON value in `data`, or the `Fault` that stands for it."""
+    with suppress(ValueError):
+        return pydantic_core.from_json(data, cache_strings="keys")
     try:
         return json.loads(data)
     except (ValueError, RecursionError):
@@ -124,22 +132,22 @@ class Lines:
         self._overflowed = False
 
     def feed(self, data: bytes) -> None:
-        *ended, rest = data.split(b"\n")
-        for line in ended:
-            if self._held or len(line) > LARGEST_MESSAGE:
-                self._hold(line)
-                self.flush()
-            else:
-                self._deliver(line)
-        if rest:
-            self._hold(rest)
+        start = 0
+        while (end := data.find(b"\n", start)) >= 0:
+            self._hold(data[start:end])
+            self._end_line()
+            start = end + 1
+        self._hold(data[start:])
 
     def flush(self) -> None:
         """End the line that has begun, as the end of the stream does."""
+        if self._held:
+            self._end_line()
+
+    def _end_line(self) -> None:
         line, overflowed = bytes(self._held), self._overflowed
         self._held, self._overflowed = bytearray(), False
-        if line:
-            self._deliver(too_large(line) if overflowed else line)
+        self._deliver(too_large(line) if overflowed else line)
 
     def _hold(self, data: bytes) -> None:
         self._held += data
@@ -148,7 +156,7 @@ class Lines:
             del self._held[_END:-_END]
 
 
-def reader(receive: Callable[[Any], None]) -> Lines:
+def reader(receive: Callable[[Any], object]) -> Lines:
     """Gives `receive` each line's JSON value or `Fault`, for `check`. Blank lines are skipped."""
 
     def deliver(line: bytes | Fault) -> None:

@@ -59,7 +59,7 @@ class App:
     def __init__(self, proxy: Proxy, site: Site, callers: Tokens | AirlockContext) -> None:
         self.clients = Clients(proxy)
         self._proxy = proxy
-        self._site = site
+        self.site = site
         self._callers = callers
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,7 +86,7 @@ class App:
         names = [name for name, _ in headers.items() if name.startswith(_SINGLE)]
         if len(set(names)) < len(names):
             raise _Rejected(400, "A header is given twice.")
-        if objection := self._site.objection(headers.get("host"), headers.get("origin")):
+        if objection := self.site.objection(headers.get("host"), headers.get("origin")):
             raise _Rejected(403, objection)
         if path in (_METADATA, _METADATA + _PATH) and (issuer := self._issuer):
             resource = f"{request.base_url}".rstrip("/") + _PATH
@@ -217,11 +217,8 @@ def _watched(request: Request, stream: Stream) -> Stream:
 
 
 def _status(error: Message, otherwise: int) -> int:
-    return (
-        _STATELESS_STATUS.get(code, otherwise)
-        if type(code := error.get("code")) is int
-        else otherwise
-    )
+    code = error.get("code")
+    return _STATELESS_STATUS.get(code, otherwise) if type(code) is int else otherwise
 
 
 def _json(body: Any, status: int, headers: dict[str, str] | None = None) -> Response:
@@ -248,6 +245,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket] | None = None) -> None:
         on_signals(self._app.reload, "SIGHUP")
+        print(f"airlock: serving {self._app.site.url}{_PATH}", file=sys.stderr, flush=True)
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket] | None = None) -> None:
@@ -257,5 +255,4 @@ class _Server(uvicorn.Server):
 
 def serve_http(proxy: Proxy, site: Site, callers: Tokens | AirlockContext) -> None:
     with site.bind() as listener, suppress(KeyboardInterrupt):
-        print(f"airlock: serving {site.url}{_PATH}", file=sys.stderr, flush=True)
         _Server(App(proxy, site, callers)).run([listener])

@@ -6,28 +6,32 @@ import asyncio
 from typing import Any
 
 from airlock import telemetry
-from airlock.mcp import jsonrpc
-from airlock.mcp.discovery import own_envelope, own_handshake
+from airlock.mcp import jsonrpc, protocol
+from airlock.mcp.endpoints import Endpoint
 from airlock.mcp.exchange import Exchange
 from airlock.mcp.jsonrpc import Fault, Message, member
 from airlock.mcp.protocol import CAPABILITIES, CLIENT, REVISION, meta_of, with_meta, with_params
-from airlock.mcp.server import Server
+from airlock.mcp.server import Listener, Server
 from airlock.mcp.upstream import Declined, result_of
 
+_PROBE = 5.0  # seconds; a server that needs the handshake may meet `server/discover` with silence
 
-class Member:
+
+class Member(Server):
     """Across eras the server is told of no client capabilities, so that it asks nothing."""
 
-    def __init__(self, server: Server) -> None:
-        self.server = server
+    def __init__(self, name: str, endpoint: Endpoint, listener: Listener, timeout: float) -> None:
+        super().__init__(name, endpoint, listener, timeout)
         self.greeting: Message = {}  # its result of `initialize` or `server/discover`
         self.stateless = False
         self._joining: asyncio.Task[None] | None = None
-        self._may_be_held = False
+        self._needs_handshake = False
         self._reported = False
 
     def offers(self, capability: str) -> bool:
-        return capability in member(self.greeting, "capabilities")
+        """One that declares nothing at all is taken to have tools."""
+        declared = member(self.greeting, "capabilities") or {"tools": {}}
+        return bool(self.greeting) and capability in declared
 
     def join(self, opening: Message) -> asyncio.Task[None]:
         """Greet it, unless that is under way. After a failure it is tried again."""
@@ -35,71 +39,74 @@ class Member:
             self._joining = asyncio.create_task(self._join(opening))
         return self._joining
 
-    async def needs_handshake(self, opening: Message) -> bool:
-        """Asked before it joins, as a handshake of our own would hide the client's capabilities."""
+    async def needs_handshake(self, discovery: Message) -> bool:
+        """If it does not, it has now been greeted."""
         try:
-            if not self.greeting:
-                self._may_be_held = True
-                await self._greet(opening)
+            if not (self.greeting or self._needs_handshake):
+                await asyncio.wait_for(self._open_with(discovery), _PROBE)
+        except (Declined, TimeoutError):
+            self._needs_handshake = True
+        return self._needs_handshake
+
+    async def greet(self, opening: Message) -> None:
+        """In the era of `opening`, or else in the other."""
+        if opening["method"] != "initialize":
+            if not await self.needs_handshake(opening):
+                return
+            opening = own_handshake()
+        try:
+            await self._open_with(opening)
         except Declined:
-            self._may_be_held = False
-            return True
-        return not self.stateless
+            self.forget()
+            await self._open_with(discovery(_own_envelope()))
 
     def reset(self) -> None:
-        """A server may hold a connection to the era in which it was greeted."""
+        """A server holds a connection to the era in which it was greeted."""
         if self._joining:
             self._joining.cancel()
-        if self._joining or self._may_be_held:
-            self.server.forget()
+        if self._joining or self.greeting:
+            self.forget()
         self._joining, self.greeting = None, {}
 
-    async def request(
-        self, message: Message, exchange: Exchange | None = None, *, tool: Message | None = None
-    ) -> Message:
-        if (REVISION in meta_of(message)) == self.stateless:
-            return await self.server.request(message, exchange, tool=tool)
+    async def request(self, message: Message, exchange: Exchange | None = None) -> Message:
+        meta = meta_of(message)
+        if (REVISION in meta) == self.stateless:
+            return await super().request(message, exchange)
         if self.stateless:
-            return await self.server.request(
-                with_meta(message, own_envelope()), exchange, tool=tool
-            )
-        meta = {
-            k: v for k, v in meta_of(message).items() if k not in (REVISION, CAPABILITIES, CLIENT)
-        }
-        response = await self.server.request(with_params(message, _meta=meta), exchange, tool=tool)
+            return await super().request(with_meta(message, _own_envelope()), exchange)
+        meta = {k: v for k, v in meta.items() if k not in (REVISION, CAPABILITIES, CLIENT)}
+        response = await super().request(with_params(message, _meta=meta), exchange)
         if "result" in response:
             response["result"] = complete(member(response, "result"), message["method"])
         return response
 
-    async def notify(self, message: Message) -> None:
-        if self.greeting and not self.stateless:
-            self.server.send(message)
-
     async def close(self) -> None:
         self.reset()
-        await self.server.close()
+        await super().close()
 
     async def _join(self, opening: Message) -> None:
         try:
-            try:
-                await self._greet(opening)
-            except Declined:
-                if opening["method"] == "initialize":
-                    self.server.forget()
-                    await self._greet(discovery(own_envelope()))
-                else:
-                    await self._greet(own_handshake())
-        except (Declined, Fault) as error:
+            await self.greet(opening)
+        except Fault as error:
             if not self._reported:
-                telemetry.warn("server_left_out", server=self.server.name, reason=str(error))
+                telemetry.warn("server_left_out", server=self.name, reason=str(error))
             self._reported = True
 
-    async def _greet(self, opening: Message) -> None:
-        greeting = result_of(await self.server.request(opening))
+    async def _open_with(self, opening: Message) -> None:
+        greeting = result_of(await super().request(opening))
         self.stateless = opening["method"] != "initialize"
         if not self.stateless:
-            self.server.send(jsonrpc.request("notifications/initialized"))
+            self.send(jsonrpc.request(protocol.INITIALIZED))
         self.greeting = {"capabilities": {}} | greeting
+
+
+def own_handshake() -> Message:
+    params = {"protocolVersion": protocol.HANDSHAKE_REVISIONS[-1], "capabilities": {}}
+    return jsonrpc.request("initialize", params | {"clientInfo": protocol.identity()})
+
+
+def _own_envelope() -> Message:
+    return {REVISION: protocol.STATELESS_REVISION, CAPABILITIES: {}, CLIENT: protocol.identity()}
 
 
 def discovery(envelope: Message) -> Message:

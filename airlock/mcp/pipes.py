@@ -33,7 +33,7 @@ _WATCHDOG = 'read _; kill -TERM "-$1" && sleep 1 && kill -KILL "-$1"'
 class Stdio(asyncio.Protocol):
     """Our standard input and output. Once it is open, stray prints go to standard error."""
 
-    def __init__(self, receive: Callable[[Any], None]) -> None:
+    def __init__(self, receive: Callable[[Any], object]) -> None:
         self._lines = jsonrpc.reader(receive)
         self._loop = asyncio.get_running_loop()
         self._pipe: asyncio.WriteTransport | None = None
@@ -145,7 +145,8 @@ class Child(asyncio.SubprocessProtocol):
                 start_new_session=True,
             )
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, tool: Message | None = None) -> None:
+        """`tool` matters only over HTTP, where it says which arguments go into headers."""
         if self._input.get_write_buffer_size() > _MOST_UNSENT:
             self._lose("stopped reading its input")
         elif not self._input.is_closing():

@@ -26,6 +26,7 @@ MISSING_CAPABILITY = -32021
 UNSUPPORTED_REVISION = -32022
 
 CANCELLED = "notifications/cancelled"
+INITIALIZED = "notifications/initialized"
 TOOLS_CHANGED = "notifications/tools/list_changed"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from weakref import WeakSet
 
@@ -12,14 +13,16 @@ from airlock.core.context import AirlockContext
 from airlock.guard import Airlock
 from airlock.mcp.catalog import Toolbox
 from airlock.mcp.endpoints import Endpoint
-from airlock.mcp.jsonrpc import Message
+from airlock.mcp.exchange import Exchange
+from airlock.mcp.jsonrpc import INTERNAL_ERROR, Fault, Message
 from airlock.mcp.pins import Pins
 from airlock.mcp.pipes import Stdio, on_signals
 from airlock.mcp.server import Listener, Server
 from airlock.mcp.session import Session
 from airlock.mcp.upstream import Upstream
 
-_LAST_ANSWERS = 4.0  # seconds for requests that are in flight when the client's input ends
+_LAST_ANSWERS = 4.0  # seconds to wait for each further answer, once the client's input has ended
+_OPENINGS = {"initialize", "server/discover"}
 
 
 class Proxy:
@@ -67,27 +70,36 @@ class _Client:
 
     def __init__(self, proxy: Proxy, context: AirlockContext) -> None:
         self.session = proxy.open(in_new_session(context), self.send)
-        self.stdio = Stdio(self._receive)
+        self.stdio = Stdio(lambda value: self.session.receive(value, self))
+        self._answered = asyncio.Event()
 
     def send(self, message: Message) -> None:
         if "id" in message or not self.stdio.congested:
             self.stdio.send(message)
 
     def answer(self, response: Message | list[Message] | None) -> None:
+        self._answered.set()
         if response:
             self.stdio.send(response)
 
     async def finish(self) -> None:
         """Until the input has ended and been answered, as it may be when it is a script's."""
         await self.stdio.input_ended.wait()
-        due = (each for each in self.session.exchanges if each.channel)
-        if tasks := [each.task for each in due if each.message["method"] != "subscriptions/listen"]:
-            await asyncio.wait(tasks, timeout=_LAST_ANSWERS)
+        with suppress(TimeoutError):
+            while owed := self._owed():
+                self._answered.clear()
+                # A server may be slow to start, and the handshake has a time-out of its own.
+                starting = any(each.message["method"] in _OPENINGS for each in owed)
+                await asyncio.wait_for(self._answered.wait(), None if starting else _LAST_ANSWERS)
+        late = Fault(INTERNAL_ERROR, "The client's input ended before there was an answer.")
+        for exchange in self._owed():
+            exchange.answer(late.response())
         await self.session.close()
         await self.stdio.close()
 
-    def _receive(self, value: object) -> None:
-        self.session.receive(value, self)
+    def _owed(self) -> list[Exchange]:
+        unanswered = (each for each in self.session.exchanges if each.channel)
+        return [each for each in unanswered if each.message["method"] != "subscriptions/listen"]
 
 
 async def serve_stdio(proxy: Proxy, context: AirlockContext) -> None:

@@ -15,7 +15,7 @@ from airlock.mcp import jsonrpc
 from airlock.mcp.endpoints import Address
 from airlock.mcp.headers import REVISION_HEADER, SESSION_HEADER, mirrors
 from airlock.mcp.jsonrpc import LARGEST_MESSAGE, Fault, Message, member
-from airlock.mcp.protocol import CANCELLED, envelope_of
+from airlock.mcp.protocol import CANCELLED, INITIALIZED, envelope_of
 from airlock.mcp.upstream import Tasks
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Remote:
                 await response.aread()
         except (httpx.HTTPError, TimeoutError) as error:
             telemetry.warn_of_fault("not_delivered", error, method=message.get("method"))
-        if message.get("method") == "notifications/initialized":
+        if message.get("method") == INITIALIZED:
             self._tasks.start(self._listen())
 
     async def _request(

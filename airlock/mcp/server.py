@@ -15,7 +15,14 @@ from airlock.mcp.endpoints import Endpoint, Program
 from airlock.mcp.exchange import Exchange
 from airlock.mcp.jsonrpc import Fault, Message, is_id, member
 from airlock.mcp.pipes import Child
-from airlock.mcp.protocol import CANCELLED, SUBSCRIPTION, meta_of, with_meta, with_params
+from airlock.mcp.protocol import (
+    CANCELLED,
+    INITIALIZED,
+    SUBSCRIPTION,
+    meta_of,
+    with_meta,
+    with_params,
+)
 from airlock.mcp.upstream import Tasks, Unanswered
 
 if TYPE_CHECKING:
@@ -61,16 +68,14 @@ class Server:
         self._chores = Tasks()
         self._watching: asyncio.TimerHandle | None = None
 
-    async def request(
-        self, message: Message, exchange: Exchange | None = None, *, tool: Message | None = None
-    ) -> Message:
+    async def request(self, message: Message, exchange: Exchange | None = None) -> Message:
         if message["method"] == "initialize":
             while self._opening:
                 await self._open()
             return await self._open(message)
         if self._opening or not self._link:
             await self._open()
-        return await self._ask(message, exchange, tool)
+        return await self._ask(message, exchange)
 
     async def notify(self, message: Message) -> None:
         if self._opening or not self._link:
@@ -157,7 +162,7 @@ class Server:
                 return response
             if self._handshake:
                 await self._ask(self._handshake)
-                self.send(jsonrpc.request("notifications/initialized"))
+                self.send(jsonrpc.request(INITIALIZED))
             return {}
         finally:
             if self._opening is asyncio.current_task():
@@ -179,9 +184,7 @@ class Server:
 
             self._link = Remote(place, self)
 
-    async def _ask(
-        self, message: Message, exchange: Exchange | None = None, tool: Message | None = None
-    ) -> Message:
+    async def _ask(self, message: Message, exchange: Exchange | None = None) -> Message:
         if (link := self._link) is None:
             raise Unanswered(self.name, self._lost[1] or "was disconnected")
         id, method = next(self._ids), message["method"]
@@ -199,10 +202,7 @@ class Server:
         if not self._watching:
             self._watch()
         try:
-            if isinstance(link, Child):
-                link.send(message | {"id": id})
-            else:
-                link.send(message | {"id": id}, tool)
+            link.send(message | {"id": id}, exchange.tool if exchange else None)
             return await pending.response
         except (asyncio.CancelledError, Unanswered) as cause:
             abandoned = not isinstance(cause, Unanswered) or cause.timed_out

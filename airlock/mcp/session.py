@@ -19,7 +19,7 @@ from airlock.mcp.outlet import Outlet, stand_in
 from airlock.mcp.protocol import CANCELLED, SUBSCRIPTION, TOOLS_CHANGED
 from airlock.mcp.rounds import Rounds
 from airlock.mcp.server import Listener, Server
-from airlock.mcp.upstream import Declined, Upstream, items_of
+from airlock.mcp.upstream import Declined, Upstream
 
 _MOST_IN_FLIGHT = 20_000
 _LARGEST_BATCH = 1000
@@ -139,13 +139,14 @@ class Session:
             try:
                 response = await self._respond(exchange)
             except Declined as declined:
-                response = await self.outlet.mask(declined.response, stand_in(exchange.context))
-            exchange.answer(response if "id" in exchange.message else None)
+                response = await self.outlet.mask(declined.response(), stand_in(exchange.context))
+            exchange.answer(response)
+        except Fault as fault:
+            exchange.answer(fault.response())
         except Exception as error:
-            if not isinstance(error, Fault):
-                telemetry.warn_of_fault("firewall_failed", error)
-                error = Fault(INTERNAL_ERROR, "The firewall failed, so the answer is withheld.")
-            exchange.answer(error.response() if "id" in exchange.message else None)
+            telemetry.warn_of_fault("firewall_failed", error)
+            withheld = Fault(INTERNAL_ERROR, "The firewall failed, so the answer is withheld.")
+            exchange.answer(withheld.response())
 
     async def _respond(self, exchange: Exchange) -> Message | None:
         message, method = exchange.message, exchange.message["method"]
@@ -153,33 +154,25 @@ class Session:
             raise Fault(INTERNAL_ERROR, f"More than {_MOST_IN_FLIGHT} requests are in flight.")
         if method == "tools/call" and "id" in message:
             return await ToolCall(self, exchange).run()
-        # A lenient server might take either for the real thing, which has not been judged.
-        if method.strip().casefold() in ("tools/call", "tools/list") and (
-            method != "tools/list" or "id" not in message
-        ):
+        if method == "tools/list" and "id" in message:
+            response = await self.catalog.page(exchange)
+        elif method.strip().casefold() in ("tools/call", "tools/list"):
+            # A lenient server might take it for the real thing, which has not been judged.
             raise Fault(INVALID_REQUEST, "This is not a well-formed request about tools.")
-        if "id" not in message:
+        elif "id" in message:
+            response = await self.upstream.request(self.outlet.with_real_uri(message), exchange)
+            self._amend(exchange, member(response, "result"))
+        else:
             await self.upstream.notify(message)
             return None
-        version = self.catalog.version
-        response = await self.upstream.request(self.outlet.with_real_uri(message), exchange)
-        if result := member(response, "result"):
-            self._amend(exchange, result, version)
         source = None if method.endswith(_HOUSEKEEPING) else method
         return await self.outlet.mask(response, stand_in(exchange.context), source)
 
-    def _amend(self, exchange: Exchange, result: Message, version: int) -> None:
-        method = exchange.message["method"]
-        if method == "tools/list":
-            result["tools"] = self.catalog.page(
-                items_of(result, "tools"), exchange.context, version
-            )
-            if exchange.stateless or "cacheScope" in result:
-                result["cacheScope"] = "private"
-        elif method == "initialize":
+    def _amend(self, exchange: Exchange, result: Message) -> None:
+        if result and exchange.message["method"] == "initialize":
             self.revision = result.get("protocolVersion")
-            if "tools" in member(result, "capabilities"):  # a reload may change the list
-                member(result, "capabilities", "tools")["listChanged"] = True
+            # A reload may change the list.
+            member(result, "capabilities", "tools")["listChanged"] = True
         elif SUBSCRIPTION in member(result, "_meta"):
             result["_meta"][SUBSCRIPTION] = exchange.message["id"]
 

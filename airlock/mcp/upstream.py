@@ -16,10 +16,8 @@ _MOST_PAGES = 1000
 class Upstream(Protocol):
     """One server, or several that stand as one."""
 
-    async def request(
-        self, message: Message, exchange: Exchange | None = None, *, tool: Message | None = None
-    ) -> Message:
-        """The response, whatever its id. `tool` is the definition of the tool that is called."""
+    async def request(self, message: Message, exchange: Exchange | None = None) -> Message:
+        """The response, whatever its id."""
 
     async def notify(self, message: Message) -> None: ...
 
@@ -32,6 +30,14 @@ class Unanswered(Fault):
     def __init__(self, server: str, why: str, timed_out: bool = False) -> None:
         super().__init__(INTERNAL_ERROR, f"The server {server}".rstrip() + f" {why}.")
         self.timed_out = timed_out
+
+
+class Declined(Fault):
+    """The server answered with an error, which has yet to be masked."""
+
+    def __init__(self, error: Any) -> None:
+        super().__init__(INTERNAL_ERROR, str(member(error).get("message")))
+        self.error = error
 
 
 class Tasks(set[asyncio.Task[Any]]):
@@ -49,17 +55,9 @@ class Tasks(set[asyncio.Task[Any]]):
         await asyncio.gather(*self, return_exceptions=True)
 
 
-class Declined(Exception):
-    """The server answered with an error."""
-
-    def __init__(self, response: Message) -> None:
-        super().__init__(str(member(response, "error").get("message")))
-        self.response = response
-
-
 def result_of(response: Message) -> Message:
     if "error" in response:
-        raise Declined(response)
+        raise Declined(response["error"])
     return member(response, "result")
 
 

@@ -85,15 +85,13 @@ def _check_usage(given: dict[str, Any]) -> None:
 
 
 def _servers(given: dict[str, Any]) -> Endpoint | dict[str, Endpoint]:
-    from airlock.mcp.endpoints import Confinement, Program, one_endpoint, read_servers
-
-    opened = Confinement(*(given[f"sandbox_{n}"] for n in ("read", "write", "network", "env")))
+    from airlock.mcp.endpoints import Program, one_endpoint, read_servers
 
     def confined(server: Endpoint) -> Endpoint:
-        return (
-            server.in_sandbox(opened)
-            if given["sandbox"] and isinstance(server, Program)
-            else server
+        if not (given["sandbox"] and isinstance(server, Program)):
+            return server
+        return server.in_sandbox(
+            *(given[f"sandbox_{n}"] for n in ("read", "write", "env", "network"))
         )
 
     if given["servers"]:
