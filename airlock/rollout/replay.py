@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -17,6 +18,7 @@ from airlock.core.tool import Kind, Tool
 from airlock.doors.raw import any_arguments
 from airlock.guard import Airlock
 from airlock.limits.reserve import reserve
+from airlock.masking.kinds import PLACEHOLDER
 from airlock.policy.model import SecurityPolicy
 from airlock.policy.rules import Clock
 
@@ -66,8 +68,8 @@ class Replay:
         self.hopeful, self.guessed = True, False
         route = self._route(record["tool"], record.get("effect"), record.get("risk"))
         verdict, call = self._check(route, context)
-        sure = True
-        if self.guessed:
+        sure = call.refusal is None or call.refusal.code != "internal_error"
+        if sure and self.guessed:
             self.hopeful = False
             sure = self._check(route, context)[0].effect == verdict.effect
         ran = record["decision"] == "allow"
@@ -75,17 +77,17 @@ class Replay:
             reserve(self._guard.services.now, False, call)
         return verdict if sure else None
 
-    def is_recorded(self, expression: Any) -> bool:
-        """Whether the record has all that a CEL expression reads."""
-        record, uses = self.record, expression.uses
-        names, masked = uses.get("args"), record.get("masked_args", ())
-        if type(record.get("args")) is not dict:
-            return not names and uses.get("caller", set()).isdisjoint({"", "metadata"})
-        return not (names and masked and ("" in names or not names.isdisjoint(masked)))
+    def evaluate(self, expression: Any, call: Call, clock: Clock) -> Any:
+        """A CEL expression's value, or None if the record lacks something that it reads."""
+        if not _has_all(self.record, expression.uses):
+            return None
+        if names := expression.uses.get("args"):  # one that was left out reads as null
+            call.args = dict.fromkeys(names - {""}) | self.record["args"]
+        return expression(call, clock)
 
     def _check(self, route: Route, context: AirlockContext) -> tuple[Verdict, Call]:
-        args = self.record.get("args")
-        call = Call(route.tool, context, args if type(args) is dict else {})
+        # Only expressions get the arguments: the pipeline would refuse their placeholders.
+        call = Call(route.tool, context, {})
         decision = route.select(call).check(call)
         return Verdict(decision.effect, decision.rule), call
 
@@ -99,8 +101,8 @@ class Replay:
         )
 
     def _amount(self, formula: Any, call: Call, clock: Clock) -> Decimal | None:
-        if self.is_recorded(formula):
-            return formula(call, clock)  # type: ignore[no-any-return]
+        if _has_all(self.record, formula.uses):
+            return self.evaluate(formula, call, clock)  # type: ignore[no-any-return]
         self.guessed = True
         return Decimal(0) if self.hopeful else None
 
@@ -114,14 +116,22 @@ class _Guess:
 
     def __call__(self, call: Call, clock: Clock) -> bool:
         replay = self.replay
-        if replay.is_recorded(self.condition):
-            # A parameter that was left out reads as null.
-            call.args = dict.fromkeys(self.condition.uses.get("args", ())) | call.args
-            # A failure may be only that a time or the like was recorded as text.
-            if (answer := self.condition(call, clock)) is not None:
-                return bool(answer)
+        # A failure may be only that a time or the like was recorded as text.
+        if (answer := replay.evaluate(self.condition, call, clock)) is not None:
+            return bool(answer)
         replay.guessed = True
         return replay.hopeful == self.allows
+
+
+def _has_all(record: Record, uses: dict[str, set[str]]) -> bool:
+    """Whether all that an expression reads was recorded, unmasked. "" stands for every field."""
+    names, masked = uses.get("args", set()), record.get("masked_args", ())
+    reads_metadata = not uses.get("caller", set()).isdisjoint({"", "metadata"})
+    if type(record.get("args")) is not dict:
+        return not (names or reads_metadata)
+    if reads_metadata and re.search(PLACEHOLDER, str(record.get("metadata"))):
+        return False
+    return not (masked and ("" in names or not names.isdisjoint(masked)))
 
 
 def caller_of(record: Record) -> AirlockContext:

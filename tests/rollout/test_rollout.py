@@ -1,6 +1,8 @@
 """`airlock learn` and `airlock diff`, on trails that a real guard wrote."""
 
 import json
+import subprocess
+import sys
 import tempfile
 from datetime import datetime
 from decimal import Decimal
@@ -209,6 +211,28 @@ def test_without_arguments_only_what_turns_on_them_cannot_be_judged(tmp_path):
     )
     closed = OLD.replace("allow: get_order", "deny: get_order")
     assert shop.changes(OLD, closed) == {"newly_denied": 30, "unchanged": 30}
+
+
+@pytest.mark.parametrize("to", ["kim@shop.example", "4111 1111 1111 1111"])
+def test_a_masked_value_that_no_rule_reads_hides_no_change(tmp_path, to):
+    shop = Shop(tmp_path, OLD)
+    assert shop.call(["support"], "refund", amount=110, to=to).code == "denied"
+    assert to not in shop.trail.read_text()
+    policies = shop.write("old.yaml", OLD), shop.write("new.yaml", OLD.replace("100", "120"))
+    # In a process of its own, which does not know what the placeholders stand for.
+    command = [sys.executable, "-m", "airlock", "diff", *policies, shop.trail]
+    assert subprocess.check_output(command, text=True).startswith("Newly allowed: 1")
+
+
+@pytest.mark.parametrize(
+    ("owner", "change"), [("kim", "newly_denied"), ("kim@shop.example", "not_judged")]
+)
+def test_a_rule_on_metadata_is_judged_unless_that_was_masked(tmp_path, owner, change):
+    shop = Shop(tmp_path, OLD)
+    with AirlockContext(metadata={"owner": owner}):
+        shop.guard.call("get_order", {"order_id": 1})
+    rule = f"  - {{id: kim, deny: get_order, when: 'caller.metadata.owner == \"{owner}\"'}}"
+    assert shop.changes(OLD, OLD + rule) == {change: 1}
 
 
 def test_nor_can_a_rule_on_a_masked_value_or_a_part_that_leaves_no_trace(tmp_path):
