@@ -227,6 +227,10 @@ class Airlock(_Configured):
             for route, pipeline in prepared:
                 route.install(pipeline)
 
+    def declared_tools(self) -> list[Tool]:
+        """For doors: every tool that has a name here, whatever the policy says of it."""
+        return [route.tool for route in self._by_name.values()]
+
     def route(self, tool: Tool) -> Route:
         """For doors: put a tool under this guard without listing it in `tools()`."""
         with self._changing:

@@ -380,3 +380,16 @@ def test_recorded_arguments_are_masked_even_where_results_are_not(tmp_path):
     assert Airlock(config, audit=tmp_path / "audit.jsonl")(lambda to: to)(ADDRESS) == ADDRESS
     trail = (tmp_path / "audit.jsonl").read_text()
     assert "[EMAIL_" in trail and ADDRESS not in trail
+
+
+def test_an_exception_that_is_falsy_is_still_raised():
+    class Errors(Exception):
+        def __len__(self):
+            return 0
+
+    @Airlock
+    def fail():
+        raise Errors
+
+    with pytest.raises(Errors):
+        fail()

@@ -35,7 +35,8 @@ class Delivery:
         if call.refusal is None and call.error is None:
             return {"status": "success", "result": call.result} if self.return_dict else call.result
         must_raise = journal.get() is not None
-        if call.error and (must_raise or not self.return_dict or is_control_flow(call.error)):
+        raises = must_raise or not self.return_dict
+        if call.error is not None and (raises or is_control_flow(call.error)):
             raise call.error
         if call.refusal:
             if getattr(running.get(), "inner", None) is call:
@@ -115,7 +116,6 @@ class _Stream:
 
         drive: Callable[..., Any] = stream if route.tool.kind is Kind.STREAM else stream_async
         self.__code__ = drive.__code__
-        self.__annotations__ = {}
         self._start = partial(drive, ending=delivery.last_items)
         self._route = route
 
@@ -123,6 +123,11 @@ class _Stream:
         call = Call(self._route.tool, entered.get()[0], kwargs)
         call.tool.parameters.gather(call, args)
         return self._start(_within(self._route, call), call)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "__annotations__":  # which `update_wrapper` does not copy from Python 3.14
+            raise AttributeError(name)
+        return getattr(self.__dict__["__wrapped__"], name, {})
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -77,7 +77,7 @@ class First(Pipeline):
             told = ("status", "tool_name", "code", "error", "fix_hints")
             details = {key: value for key, value in refusal.items() if key not in told}
             call.error = Refusal(refusal.code, refusal.error, *refusal.fix_hints, **details)
-        if inner and call.error and not inner.ran:
+        if inner and call.error is not None and not inner.ran:
             call.ran = False
             self.abandon(call, call.error)
         else:

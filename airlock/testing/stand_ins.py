@@ -49,8 +49,8 @@ class StandIns:
     @classmethod
     def of_guard(cls, guard: Airlock) -> StandIns:
         tools = {
-            name: replace(route.tool, function=None, kind=Kind.ASYNC, confined=True, inject={})
-            for name, route in guard._by_name.items()
+            tool.name: replace(tool, function=None, kind=Kind.ASYNC, confined=True, inject={})
+            for tool in guard.declared_tools()
         }
         kept = ("config", "agent_id", "unknown_args_mode", "capability_policy")
         return cls(tools, {name: getattr(guard.services, name) for name in kept})

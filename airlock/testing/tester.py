@@ -214,7 +214,7 @@ def _outcome(call: Call, findings: tuple[Finding, ...]) -> Outcome:
         return tuple(r.id for r, match, _ in findings if r.effect == effect and match is Match.YES)
 
     if (refusal := call.refusal) is None:
-        rule, result = call.rule, str(call.error) if call.error else call.result
+        rule, result = call.rule, call.result if call.error is None else str(call.error)
         reason = "The default allows it." if rule == "default" else f"Rule {rule} allows it."
         if call.replayed:
             reason = "It has happened before, so it gets the first result and does not run."
