@@ -39,7 +39,12 @@ class Pipeline:
     flow: Flow | None
     auditor: Auditor | None
     offered_to: Callable[[AirlockContext], bool]
-    blocking: bool  # whether `admit` and `settle` may wait
+    waits: bool  # whether some stage always may
+
+    @property
+    def blocking(self) -> bool:
+        """Whether `admit` and `settle` may wait, if they are called now."""
+        return self.waits or (self.auditor is not None and self.auditor.is_busy())
 
     def admit(self, call: Call) -> bool:
         """Whether the tool may run. If not, the call has ended, or has a `request` to answer."""

@@ -43,7 +43,7 @@ class Auditor:
         clock: Callable[[], float],
         show_arguments: Callable[[Call, Any], Any] | None,
     ) -> None:
-        self._append, self.blocking = _open(audit)
+        self._append, self.is_busy, self.blocking = _open(audit)
         self._clock = clock
         self._show = show_arguments
         self._hasher = blake2b(key=store.secret, digest_size=16, person=b"airlock-audit")
@@ -106,17 +106,18 @@ class Auditor:
             call.masked = kinds  # those of the reply, not of the record
 
 
-def _open(audit: object) -> tuple[Callable[[bytes], None], bool]:
-    """How to keep a record's members, and whether that may wait."""
+def _open(audit: object) -> tuple[Callable[[bytes], None], Callable[[], bool], bool]:
+    """How to keep a record's members; whether that would wait now; whether it always may."""
     if isinstance(audit, str | os.PathLike):
         if os.name != "posix":
             raise SetupError("An audit file needs Linux or macOS. Elsewhere, pass a sink.")
         from airlock.audit.file import TrailFile
 
         try:
-            return TrailFile(audit).append, False
+            trail = TrailFile(audit)
         except (OSError, TrailError) as error:
             raise SetupError(f"The audit trail cannot be written: {error}") from error
+        return trail.append, trail.is_busy, False
     if isinstance(audit, io.IOBase) or not isinstance(audit, AuditSink):
         raise SetupError("audit must be a path, or an object with a write(record) method.")
     from inspect import iscoroutinefunction
@@ -127,7 +128,7 @@ def _open(audit: object) -> tuple[Callable[[bytes], None], bool]:
     def append(fields: bytes) -> None:
         audit.write(json.loads(b'{"v":%d,%b}' % (VERSION, fields)))
 
-    return append, getattr(audit, "blocking", True)
+    return append, lambda: False, getattr(audit, "blocking", True)
 
 
 def _canonical(args: object) -> bytes:

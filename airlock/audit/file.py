@@ -72,6 +72,19 @@ class TrailFile:
         finally:
             self._mutex.release()
 
+    def is_busy(self) -> bool:
+        """Whether another thread or process is writing, or was stopped while it did."""
+        if not self._mutex.acquire(False):
+            return True
+        try:
+            fcntl.flock(self._lock, _TRY_LOCK)
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+        except (OSError, ValueError):  # held; or not yet open, after a fork
+            return True
+        finally:
+            self._mutex.release()
+        return False
+
     def _write(self, fields: bytes) -> None:
         _fill(self._lock)
         _, version, key_id, inode, size, seq, prev = _STATE.unpack(self._state)

@@ -1,5 +1,6 @@
 """The file: many writers, rotation, faults, and what a check finds."""
 
+import asyncio
 import fcntl
 import os
 import random
@@ -240,6 +241,17 @@ def test_a_stuck_writer_refuses_calls_until_it_lets_go(trail, monkeypatch):
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert call().code == "internal_error"
     assert call().ok
+
+
+async def test_an_async_call_waits_for_the_lock_off_its_loop(trail, monkeypatch):
+    monkeypatch.setattr("airlock.audit.file.LOCK_WAIT", 10)
+    call = guarded(asynchronous=True, audit=trail)
+    with trail.with_name(".audit.jsonl.head").open() as lock:  # which only this loop can close
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        waiting = asyncio.ensure_future(call())
+        await asyncio.sleep(0.1)
+        assert not waiting.done()
+    assert (await waiting).ok
 
 
 def test_paths_that_will_not_do(trail):
