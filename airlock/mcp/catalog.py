@@ -57,6 +57,7 @@ class Entry:
     def listed(self) -> Message:
         """The definition that a client sees."""
         shown, config = dict(self.definition), self.toolbox.config
+        shown.setdefault("inputSchema", {"type": "object"})  # or a client rejects the whole list
         if config.max_output_chars:  # a result that is cut fits no schema
             shown.pop("outputSchema", None)
         elif config.sanitize_output and "outputSchema" in shown:

@@ -44,7 +44,9 @@ class Program:
 
         env = {name: _variable(name) for name in ("PATH", *variables)} | dict(self.env)
         command = [locate(self.command[0], env, self.cwd), *self.command[1:]]
-        command = confine_command(command, env=env, read=read, write=write, network=network)
+        command = confine_command(
+            command, env=env, read=read, write=write, network=network, cwd=self.cwd
+        )
         return replace(self, command=command, env=env, confined=True)
 
 

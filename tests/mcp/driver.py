@@ -15,6 +15,7 @@ from tests.support import PROGRAMS, program
 
 SERVERS = Path(__file__).parent / "servers"
 SCRIPTED = [sys.executable, "-S", str(SERVERS / "scripted.py")]
+MINIMAL = [sys.executable, "-S", str(SERVERS / "minimal.py")]
 PROXY = [sys.executable, "-m", "airlock", "proxy"]
 PATH = os.pathsep.join([str(PROGRAMS / "bin"), os.environ["PATH"]])
 PREFIX = "io.modelcontextprotocol/"

@@ -176,8 +176,10 @@ def test_a_stateless_approval_is_for_one_call_with_those_arguments(start):
     assert waiting["code"] == "approval_required"
 
 
-def test_stored_approvals_once_and_the_audit_trail_outlast_a_restart(start, tmp_path):
-    store, trail = f"sqlite:///{tmp_path}/state.db", tmp_path / "audit.jsonl"
+def test_stored_approvals_once_and_the_audit_trail_outlast_a_restart(
+    start, tmp_path, shared_store_url
+):
+    store, trail = shared_store_url, tmp_path / "audit.jsonl"
     policy = ASK + "tools: {pay: {once: [to]}, reply: {once: [result]}}"
     options = ("--store", store, "--audit", trail, "--user", "ada")
     proxy = start(*options, policy=policy).greet()

@@ -113,6 +113,14 @@ def test_what_a_stateless_caller_has_read_follows_it_and_no_other(proxy):
     assert "mallory" in said(Caller(proxy, ADA).greet().call("pay", to="mallory"))
 
 
+def test_one_stateless_callers_placeholder_is_nothing_to_another(proxy):
+    shown = json.loads(said(Caller(proxy, BOB).call("echo", text="carol@example.com")))["text"]
+    assert shown.startswith("[EMAIL_")
+    before = len(proxy.received())
+    Caller(proxy, ADA).call("echo", text=shown)
+    assert "carol" not in json.dumps(proxy.received()[before:])
+
+
 def test_other_ways_in_are_closed(proxy):
     bob = Caller(proxy, BOB).greet("2025-03-26")
     denied = rpc("tools/call", 1, name="drop", arguments={"table": "smuggled"})

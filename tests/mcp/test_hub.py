@@ -3,7 +3,9 @@ import sys
 
 import pytest
 
-from tests.mcp.driver import SCRIPTED, envelope, refusal, said
+from airlock.sandbox.local import LocalSandbox
+from tests.mcp.driver import MINIMAL, SCRIPTED, SERVERS, envelope, refusal, said
+from tests.support import unavailable
 
 
 def scripted(**env):
@@ -12,9 +14,9 @@ def scripted(**env):
 
 @pytest.fixture
 def hub(start, tmp_path):
-    def hub(servers, **settings):
+    def hub(servers, *options, **settings):
         (file := tmp_path / "servers.json").write_text(json.dumps({"mcpServers": servers}))
-        return start("--servers", file, server=None, **settings)
+        return start("--servers", file, *options, server=None, **settings)
 
     return hub
 
@@ -82,3 +84,21 @@ def test_a_stateless_client_and_a_server_that_needs_the_handshake(hub, falls_bac
         response = proxy.request("tools/call", name=name, _meta={} if falls_back else meta)
         assert said(response) == "{}"
         assert response["result"].get("resultType") == (None if falls_back else "complete")
+
+
+@pytest.mark.parametrize("opening", ["handshake", "none", "stateless"])
+def test_a_minimal_server_joins_however_the_client_begins(hub, opening):
+    proxy = hub({"a": {"command": MINIMAL[0], "args": MINIMAL[1:]}})
+    if opening == "handshake":
+        proxy.greet()
+    meta = envelope() if opening == "stateless" else {}
+    assert said(proxy.request("tools/call", name="a__hello", _meta=meta)) == "Hello"
+    listed = proxy.request("tools/list", _meta=meta)["result"]["tools"]
+    assert listed == [{"name": "a__hello", "inputSchema": {"type": "object"}}]
+
+
+def test_a_sandboxed_server_starts_in_its_own_folder(hub):
+    if reason := LocalSandbox().unavailable():
+        unavailable(reason)
+    entry = {"command": sys.executable, "args": ["minimal.py"], "cwd": str(SERVERS)}
+    assert said(hub({"a": entry}, "--sandbox").greet().call("a__hello")) == "Hello"

@@ -170,6 +170,22 @@ def test_a_servers_file_as_clients_write_it(tmp_path, monkeypatch, encoding):
     assert remote.headers == {"A": "here"}
 
 
+def test_a_servers_file_with_the_comments_that_vs_code_allows(tmp_path):
+    (file := tmp_path / "mcp.json").write_text(
+        '// "Mine"\n{"servers": { /* one,\n */ "a": {"command": "sh",\n'
+        r' "args": ["http://x/*", "*/,]", "\"//",], // last' + "\n},}}"
+    )
+    assert read_servers(str(file))["a"].command == ["sh", "http://x/*", "*/,]", '"//']
+
+
+@pytest.mark.parametrize(
+    "text", ["123456789012345678901234567890", "1e+23", '"\\u2028\\ud83d"', "[" * 300 + "]" * 300]
+)
+def test_values_cross_unchanged_and_as_ascii(text):
+    line = jsonrpc.encode({"result": jsonrpc.decode(text.encode())})
+    assert json.loads(line.decode("ascii")) == {"result": json.loads(text)}
+
+
 def test_two_proxies_keep_each_others_pins(tmp_path):
     one, other = (Pins(str(tmp_path / "pins.json")) for _ in range(2))
     assert one.check([{"name": "a", "title": "A"}]) == [[]]

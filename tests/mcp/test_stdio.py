@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.mcp.driver import (
+    MINIMAL,
     PREFIX,
     PROXY,
     SCRIPTED,
@@ -226,6 +227,28 @@ def test_no_child_outlives_the_proxy(start, end):
     proxy.process.stdin.close() if end == "input" else proxy.process.send_signal(end)
     assert proxy.process.wait(30) == (-9 if end == signal.SIGKILL else 0)
     eventually(lambda: not any(map(is_running, family)))
+
+
+def test_every_request_is_answered_when_the_input_ends_before_a_slow_start(start):
+    proxy = start(server=["sh", "-c", 'sleep 4.5; exec "$@"', "sh", *MINIMAL])
+    ids = [
+        proxy.start("initialize", **hello()),
+        proxy.start("tools/call", name="hello"),
+        proxy.start("never/answered"),
+    ]
+    proxy.process.stdin.close()
+    greeting, call, ignored = map(proxy.response, ids)
+    assert "result" in greeting
+    assert said(call) == "Hello"
+    assert ignored["error"]["code"] == -32603
+    assert proxy.process.wait(30) == 0
+
+
+def test_calls_that_wait_for_a_silent_list_time_out_together(start):
+    proxy = start("--timeout", "0.5s", server=["sh", "-c", 'cat >"$RECEIVED"'])
+    proxy.write(b"\n".join(json.dumps(rpc("tools/call", n, name="a")).encode() for n in (1, 2, 3)))
+    assert all("did not answer" in proxy.read()["error"]["message"] for _ in range(3))
+    assert len(proxy.received("tools/list")) == 1
 
 
 def test_a_script_of_requests_is_answered_without_heavy_imports(tmp_path):
