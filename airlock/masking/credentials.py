@@ -61,14 +61,14 @@ def _provider_token(text: str, start: int, _: int) -> Span | None:
     return start, start + len(token), "" if is_name else SECRET
 
 
-_ARGUMENT = r"['\"\x01]?([^\s'\"\x01-][^\s'\"\x01]{3,})"
+_ARGUMENT = r"['\"\x01]?(\x03|[^\s'\"\x01-][^\s'\"\x01]{3,})"
 # Formats that have no prefix, or that follow fixed text: a telling part for RE2, and the whole.
 # The group, if any, is the secret.
 _SHAPES = {
     r"\d:AA[\w-]{8}": r"\b(?:bot)?(\d{8,10}:AA[\w-]{30,})",  # Telegram
     r"\.[\w-]{6}\.[\w-]{27}": r"\b[MNO][\w-]{23,25}\.[\w-]{6}\.[\w-]{27,}",  # Discord
     r"[0-9a-f]-us\d": r"\b[0-9a-f]{32}-us\d\d?\b",  # Mailchimp
-    r"\dQ~": r"\b[\w~.]{3}\dQ~[\w~.-]{31,34}",  # Microsoft Entra
+    r"\dQ~": r"\b[\w~.]{3}\dQ~[\w~.-]{30,}[\w~-]",  # Microsoft Entra
     r"\.atlasv1\.": r"\b\w{14}\.atlasv1\.[\w=-]{40,}",  # Terraform
     r"\$2[abxy]\$": r"\$2[abxy]\$\d\d\$[\w./]{53}",  # password hashes
     r"\$argon2": r"\$argon2(?:id|i|d)\$v=\d+\$[mtp=,\d]+\$[\w./+$=]{22,}",

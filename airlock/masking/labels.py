@@ -171,6 +171,7 @@ _LEADS_TO = words("at on to me us is are unter au al")
 _ABBREVIATIONS = words("no nr num tel tél ph mob ref тел")
 OWN_NUMBERS = ("my number", "her number", "his number", "meine nummer", "mi número", "mon numéro")
 _OWN_NUMBER = lazy(rf"(?i)(?:{'|'.join(phrase[::-1] for phrase in OWN_NUMBERS)})\b")
+_END_OF_A_HASH = lazy(r"[a-z]{1,4}\d")  # such as 9f3cc, read backwards
 _MOST_WORDS = 7
 
 
@@ -194,7 +195,7 @@ def cue(text: str, start: int) -> tuple[str | None, int]:
             if MASKED in gap or (distance and not crossed):
                 break
             crossed = True
-        found = label(word)
+        found = None if _END_OF_A_HASH.match(match[2]) else label(word)
         if word.lower() == "security" and "laicos" in before[position : position + 8].lower():
             found = SSN
         elif found == FILLER and _OWN_NUMBER.match(before, match.start(2)):

@@ -11,7 +11,7 @@ from functools import cache
 from airlock.masking import labels
 from airlock.masking.credentials import ORDINARY
 from airlock.masking.detector import TELLS, Detector, hits
-from airlock.masking.kinds import Rule, Span, lazy
+from airlock.masking.kinds import PLACEHOLDERS, Rule, Span, lazy
 
 _LONGEST_HEADING = 4096
 _LONGEST_ROW = 1 << 15
@@ -51,6 +51,8 @@ def _delimited_cell(delimiter: str, in_json: bool) -> re.Pattern[str]:
 
 
 def _columns(heading: str, delimiter: str) -> labels.Columns:
+    if PLACEHOLDERS.search(heading):
+        return ()
     return labels.columns([name.strip(' \t\r\n\ufeff\\"`[]') for name in heading.split(delimiter)])
 
 

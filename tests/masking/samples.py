@@ -215,6 +215,7 @@ HARMLESS = [
     "user,method\nann,sso\nbob,password\ncy,kerberos",
     "['PKPaymentToken', 'PKPushCredentials'], HTTPDigestAuth = _HTTPDigestAuth",
     '_HEX_PAT = "[0-9A-Fa-f]{1,4}"; my $pwd = $ftp->pwd; user.set_password(raw)',
+    "9f3cc 060426070011 is no card",
     "Enter name, password\nand then, click",
     "f(\n    user,password\n    host,port\n)",
     "INSERT INTO t (name, password) VALUES (?, :password), (%s, $2)",

@@ -71,6 +71,7 @@ def test_masking_twice_changes_nothing(value):
         ("SSN 536-22-1478. 555 0134(mobile", "SSN <US_SSN>. <PHONE>(mobile"),
         ("536-22-1478.0044 20 7946 0958", "<US_SSN>.<PHONE>"),
         (f"{CARD}.{TOKENS['telegram']}", "<CREDIT_CARD>.<SECRET>"),
+        (TOKENS["entra"] * 6, "<SECRET>"),
     ],
 )
 def test_a_finding_does_not_hide_its_neighbour(text, expected):
