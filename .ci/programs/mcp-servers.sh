@@ -16,11 +16,14 @@ mkdir -p "$home" .programs/bin
 export PATH=$PWD/.programs/bin:$PATH
 
 if ! node -e 'process.exit(parseInt(process.versions.node) >= 22 ? 0 : 1)' 2>/dev/null; then
-    if ! command -v micromamba >/dev/null; then
-        echo "The MCP tests need Node 22 or later: micromamba create -c conda-forge nodejs=22"
-        exit 0
+    create=(micromamba create -q -y -p "$home/node" -c conda-forge nodejs=22)
+    if [ ! -x "$home/node/bin/node" ]; then
+        if ! command -v micromamba >/dev/null; then
+            echo "The MCP tests need Node 22 or later. Run this script again after: ${create[*]}"
+            exit 0
+        fi
+        "${create[@]}"
     fi
-    micromamba create -q -y -p "$home/node" -c conda-forge nodejs=22
     ln -sf ../mcp/node/bin/node ../mcp/node/bin/npm .programs/bin/
     hash -r
 fi

@@ -14,7 +14,7 @@ from airlock.doors import awaiting, raw
 from airlock.mcp import jsonrpc
 from airlock.mcp.contents import Contents
 from airlock.mcp.exchange import Exchange
-from airlock.mcp.headers import check_parameters
+from airlock.mcp.headers import check_mirrors
 from airlock.mcp.jsonrpc import INVALID_PARAMS, Fault, Message, member, success
 from airlock.mcp.protocol import CAPABILITIES, error_result, meta_of
 from airlock.mcp.upstream import Unanswered
@@ -50,7 +50,7 @@ class ToolCall:
             raise await self._unknown(name, tools)
         exchange.tool = entry.definition
         if exchange.headers is not None:
-            check_parameters(exchange.headers, exchange.message, entry.definition)
+            check_mirrors(exchange.headers, exchange.message, entry.definition)
         route = entry.route
         call = Call(route.tool, exchange.context, self._params.get("arguments"))
         call.execute = self._execute

@@ -21,35 +21,25 @@ HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 def mirrors(message: Message, tool: Message | None = None) -> dict[str, str]:
     """The headers to send with `message`. `tool` is the definition of the tool that it calls."""
-    values = _standard(message) | _parameters(message, tool)
+    values = _mirrored(message, tool)
     return {name: _encode(_text(value)) for name, value in values.items() if value is not None}
 
 
-def check_standard(headers: Mapping[str, str], message: Message) -> None:
-    _check(headers, _standard(message))
-
-
-def check_parameters(headers: Mapping[str, str], message: Message, tool: Message) -> None:
-    _check(headers, _parameters(message, tool))
-
-
-def _check(headers: Mapping[str, str], values: Mapping[str, Any]) -> None:
-    for name, value in values.items():
+def check_mirrors(
+    headers: Mapping[str, str], message: Message, tool: Message | None = None
+) -> None:
+    for name, value in _mirrored(message, tool).items():
         sent = headers.get(name)
         if not (value is None if sent is None else _agrees(sent, value)):
             raise Fault(HEADER_MISMATCH, f"The {name} header is missing, or differs from the body.")
 
 
-def _standard(message: Message) -> dict[str, Any]:
-    method = message["method"]
+def _mirrored(message: Message, tool: Message | None) -> dict[str, Any]:
+    method, params = message["method"], member(message, "params")
     values = {REVISION_HEADER: meta_of(message).get(REVISION), "mcp-method": method}
     if method in _NAMED_BY:
-        values["mcp-name"] = member(message, "params").get(_NAMED_BY[method])
-    return values
-
-
-def _parameters(message: Message, tool: Message | None) -> dict[str, Any]:
-    return dict(_marked(member(tool, "inputSchema"), member(message, "params", "arguments")))
+        values["mcp-name"] = params.get(_NAMED_BY[method])
+    return values | dict(_marked(member(tool, "inputSchema"), member(params, "arguments")))
 
 
 def _marked(schema: Message, arguments: Message) -> Iterator[tuple[str, Any]]:

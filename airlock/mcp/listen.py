@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, suppress
 from socket import socket
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
 from starlette.requests import ClientDisconnect, Request
@@ -19,7 +19,7 @@ from airlock.core.context import AirlockContext
 from airlock.core.errors import SetupError
 from airlock.mcp import jsonrpc, protocol
 from airlock.mcp.clients import Client, Clients, Stream
-from airlock.mcp.headers import REVISION_HEADER, SESSION_HEADER, check_standard
+from airlock.mcp.headers import REVISION_HEADER, SESSION_HEADER, check_mirrors
 from airlock.mcp.jsonrpc import (
     INVALID_PARAMS,
     INVALID_REQUEST,
@@ -32,7 +32,9 @@ from airlock.mcp.pipes import on_signals
 from airlock.mcp.protocol import CAPABILITIES, HANDSHAKE_REVISIONS, REVISION, meta_of
 from airlock.mcp.proxy import Proxy
 from airlock.mcp.site import Site
-from airlock.mcp.tokens import Tokens, bearer
+
+if TYPE_CHECKING:  # an open port has no use for its libraries
+    from airlock.mcp.tokens import Tokens
 
 _PATH = "/mcp"
 _JSON = "application/json"
@@ -74,7 +76,7 @@ class App:
             await response(scope, receive, send)
 
     def reload(self) -> None:
-        if isinstance(self._callers, Tokens):
+        if not isinstance(self._callers, AirlockContext):
             try:
                 self._callers.reload()
             except (SetupError, OSError) as error:
@@ -88,7 +90,8 @@ class App:
             raise _Rejected(400, "A header is given twice.")
         if objection := self.site.objection(headers.get("host"), headers.get("origin")):
             raise _Rejected(403, objection)
-        if path in (_METADATA, _METADATA + _PATH) and (issuer := self._issuer):
+        issuer = None if isinstance(self._callers, AirlockContext) else self._callers.issuer
+        if issuer and path in (_METADATA, _METADATA + _PATH):
             resource = f"{request.base_url}".rstrip("/") + _PATH
             return JSONResponse({"resource": resource, "authorization_servers": [issuer]})
         if path != _PATH:
@@ -104,13 +107,11 @@ class App:
             return Response()
         return _events(_watched(request, client.listen()), {}, {})
 
-    @property
-    def _issuer(self) -> str | None:
-        return self._callers.issuer if isinstance(self._callers, Tokens) else None
-
     async def _authenticate(self, request: Request) -> AirlockContext:
-        if not isinstance(tokens := self._callers, Tokens):
+        if isinstance(tokens := self._callers, AirlockContext):
             return tokens
+        from airlock.mcp.tokens import bearer
+
         challenge = "Bearer"
         if token := bearer(request.headers.get("authorization")):
             caller = (
@@ -182,7 +183,7 @@ def _is_stateless(request: Request, message: Message) -> bool:
         if _is_request(message):
             if type(meta.get(REVISION)) is not str or type(meta.get(CAPABILITIES)) is not dict:
                 raise Fault(INVALID_PARAMS, f"_meta needs {REVISION} and {CAPABILITIES}.")
-            check_standard(headers, message)
+            check_mirrors(headers, message)
             if message["method"] == "initialize":
                 raise Fault(METHOD_NOT_FOUND, "This revision has no handshake.")
     except Fault as fault:

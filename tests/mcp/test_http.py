@@ -124,7 +124,8 @@ def test_one_stateless_callers_placeholder_is_nothing_to_another(proxy):
 def test_other_ways_in_are_closed(proxy):
     bob = Caller(proxy, BOB).greet("2025-03-26")
     denied = rpc("tools/call", 1, name="drop", arguments={"table": "smuggled"})
-    assert refusal(bob.post([denied, rpc("ping", 2)]).json()[0])["code"] == "denied"
+    responses = {each["id"]: each for each in bob.post([denied, rpc("ping", 2)]).json()}
+    assert refusal(responses[1])["code"] == "denied"
     assert bob.post(denied, content_type="text/plain").status_code == 415
     assert bob.post(rpc("ping", 1), origin="https://evil.example").status_code == 403
     assert bob.post(rpc("ping", 1), host="evil.example").status_code == 403

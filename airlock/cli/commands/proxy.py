@@ -106,7 +106,12 @@ def _listen(proxy: Proxy, caller: AirlockContext, given: dict[str, Any]) -> None
     site = Site(given["listen"], bool(given["tokens"]), given["hosts"])
     try:
         from airlock.mcp.listen import serve_http
-        from airlock.mcp.tokens import Tokens
+
+        callers: Tokens | AirlockContext = caller
+        if given["tokens"]:
+            from airlock.mcp.tokens import Tokens
+
+            callers = Tokens(given["tokens"])
     except ImportError:
         raise missing_extra("http", "--listen") from None
-    serve_http(proxy, site, Tokens(given["tokens"]) if given["tokens"] else caller)
+    serve_http(proxy, site, callers)
