@@ -200,10 +200,8 @@ class Airlock(_Configured):
     def trust(self, text: str) -> None:
         """Record text that the user or the host wrote, for the current session."""
         context = self.services.caller(get_current_context())
-        for policy in self.services.policies_for(context):
-            if flow := self.services.flow_for(policy):
-                flow.trust(context, text)
-                return
+        if flow := self.services.flow_for(*self.services.policies_for(context)):
+            flow.trust(context, text)
 
     @property
     def approvals(self) -> Approvals:

@@ -393,3 +393,8 @@ def test_an_exception_that_is_falsy_is_still_raised():
 
     with pytest.raises(Errors):
         fail()
+
+
+def test_an_unknown_tools_name_is_masked_as_the_guard_masks():
+    refusal = Airlock(AirlockConfig(mask_patterns={"badge": r"EMP-\d+"})).call("EMP-1234")
+    assert refusal.tool_name.startswith("[BADGE_") and "EMP-1234" not in str(refusal)

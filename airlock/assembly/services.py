@@ -7,10 +7,11 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
+from airlock.assembly.settings import stricter_config, stricter_flow, under_policy
 from airlock.core.call import Call
 from airlock.core.config import AirlockConfig, UnknownArgsMode, to_mode
 from airlock.core.context import ANONYMOUS, AirlockContext, host_clocks
@@ -83,7 +84,7 @@ class Services:
             self.store = self.shared_store = open_store(self.given_store)
         if self.cost_tracker:
             self.cost_tracker.keep_in(self.store if self.given_store else None, self.given_store)
-        self.masker_for(self.policy if isinstance(self.policy, SecurityPolicy) else None)
+        self.masker_for(self.fixed_policy)
         self.auditor = self._open_trail()
         if self.sandbox_choice or self.sandbox_required:
             sandbox = self.sandbox
@@ -137,37 +138,30 @@ class Services:
             raise SetupError("The policy resolver must return a SecurityPolicy.")
         return tuple(dict.fromkeys(policies))
 
-    def config_for(self, policy: SecurityPolicy | None) -> AirlockConfig:
-        """The guard's settings with the policy's. Where both list something, both lists hold."""
-        changes = dict(policy.settings) if policy else {}
-        for name, value in changes.items():
-            own = getattr(self.config, name)
-            if name == "mask_patterns":
-                changes[name] = {**own, **dict(value)}
-            elif isinstance(value, tuple) and own:
-                changes[name] = (*own, *value)
-            elif name == "unknown_args" and own:
-                changes[name] = min(own, value, key=list(UnknownArgsMode).index)
-            elif name.startswith("max_") and own:
-                changes[name] = min(own, value)
-        return replace(self.config, **changes) if changes else self.config
+    @property
+    def fixed_policy(self) -> SecurityPolicy | None:
+        """The policy, unless a resolver chooses it."""
+        return self.policy if isinstance(self.policy, SecurityPolicy) else None
 
-    def masker_for(self, policy: SecurityPolicy | None) -> Masker:
-        key = repr(policy.settings if policy else ())
+    def config_for(self, *policies: SecurityPolicy | None) -> AirlockConfig:
+        configs = [under_policy(self.config, policy) for policy in policies if policy]
+        return reduce(stricter_config, configs or [self.config])
+
+    def masker_for(self, *policies: SecurityPolicy | None) -> Masker:
+        key = repr([policy.settings for policy in policies if policy] or [()])
         if (masker := self._maskers.get(key)) is None:
             if len(self._maskers) >= _MOST_MASKERS:  # a resolver may have settings for each tenant
                 self._maskers.clear()
-            masker = self._maskers[key] = Masker(
-                self.config_for(policy), self.shared_store, self.now
-            )
+            config = self.config_for(*policies)
+            masker = self._maskers[key] = Masker(config, self.shared_store, self.now)
         return masker
 
-    def flow_for(self, policy: SecurityPolicy | None) -> Flow | None:
-        if policy is None or policy.flow is None:
+    def flow_for(self, *policies: SecurityPolicy | None) -> Flow | None:
+        if not (flows := [policy.flow for policy in policies if policy and policy.flow]):
             return None
         from airlock.flow import Flow
 
-        return Flow(policy.flow, self.store, self.now)
+        return Flow(reduce(stricter_flow, flows), self.store, self.now)
 
     def breaker_for(self, tool_name: str) -> CircuitBreaker | None:
         given = self.circuit_breaker

@@ -12,6 +12,7 @@ from airlock.arguments import intake
 from airlock.assembly.lookups import assume_public, look_up
 from airlock.assembly.runner import runner, sandbox_refusal
 from airlock.assembly.services import Services
+from airlock.assembly.settings import strictest_mode
 from airlock.core.call import Call, Step
 from airlock.core.config import AirlockConfig, UnknownArgsMode
 from airlock.core.context import AirlockContext
@@ -43,9 +44,9 @@ class Assembly:
         self.policies = policies
         self.delegated = delegated
         self.policy = policies[0] if policies else None
-        self.config = services.config_for(self.policy)
-        self.masker = services.masker_for(self.policy)
-        self.flow = next(filter(None, map(services.flow_for, policies)), None)
+        self.config = services.config_for(*policies)
+        self.masker = services.masker_for(*policies)
+        self.flow = services.flow_for(*policies)
         given = (services.capability_policy, *(policy.capabilities for policy in policies))
         self.capability_policies: list[CapabilityPolicy] = [each for each in given if each]
         self.tool = self._with_all_facts(tool)
@@ -101,7 +102,7 @@ class Assembly:
             yield self._refuse
         yield from self._places(config)
         if self.flow:
-            shadow = all(policy.shadow for policy in self.policies)
+            shadow = all(policy.shadow for policy in self.policies if policy.flow)
             yield in_shadow(self.flow.check) if shadow else self.flow.check
         if self.claims or services.auditor:
             yield from self._claims()
@@ -199,10 +200,11 @@ class Assembly:
         return list(limits.values())
 
     def _unknown_args_mode(self) -> UnknownArgsMode:
-        stated = dict(self.policy.settings if self.policy else ()).get("unknown_args")
-        chosen = self.services.unknown_args_mode or self.config.unknown_args
-        if chosen:
-            return min(chosen, stated or chosen, key=list(UnknownArgsMode).index)
+        stated = (dict(policy.settings).get("unknown_args") for policy in self.policies)
+        if mode := strictest_mode(
+            self.services.unknown_args_mode or self.config.unknown_args, *stated
+        ):
+            return mode
         irreversible = self.tool.facts.effect == "irreversible"
         return UnknownArgsMode.BLOCK if irreversible else UnknownArgsMode.STRIP_AND_LOG
 
@@ -251,7 +253,7 @@ def dead_end(services: Services, tool: Tool, cause: Exception) -> Pipeline:
     def stop(call: Call) -> None:
         raise cause
 
-    policy = services.policy if isinstance(services.policy, SecurityPolicy) else None
+    policy = services.fixed_policy
     masker, auditor = services.masker_for(policy), services.auditor
     checks: tuple[Step, ...] = (stop,)
     if auditor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,7 @@ from airlock.arguments import from_schema
 from airlock.assembly.route import DeadEnd, Route
 from airlock.assembly.services import Services
 from airlock.core.call import Call
+from airlock.core.context import get_current_context
 from airlock.core.errors import Blocked, Refusal
 from airlock.core.plain import visible
 from airlock.core.ports import Parameters
@@ -20,7 +22,6 @@ from airlock.core.spelling import nearest
 from airlock.core.threads import wait_for
 from airlock.core.tool import Kind, Tool
 from airlock.doors import awaiting, blocking
-from airlock.masking import mask
 
 _LONGEST_NAME = 128
 _MOST_NAMES = 30
@@ -60,22 +61,24 @@ def _collecting(route: Route) -> tuple[Callable[[Call], list[Any]], int]:
 
 
 def respond(call: Call) -> AirlockResponse:
-    if journal.get() is not None and (call.error or call.refusal):
-        raise call.error or Blocked(replies.response(call))
+    if journal.get() is not None and (call.error is not None or call.refusal):
+        raise Blocked(replies.response(call)) if call.error is None else call.error
     return replies.response(call)
 
 
 def unknown_tool(services: Services, name: object, offered: Collection[str]) -> Route:
     """`offered` holds only the tools that the caller may know of."""
     # Masked before it is cut, so that no part of a secret is left.
-    shown = visible(mask(str(name)[: _LONGEST_NAME * 64])[:_LONGEST_NAME])
+    call = Call(Tool("", "", any_arguments(), kind=Kind.SYNC), get_current_context(), {})
+    masked = services.masker_for(services.fixed_policy).text(call, str(name)[: _LONGEST_NAME * 64])
+    shown = visible(masked[:_LONGEST_NAME])
     hints = [f"Did you mean {close!r}?"] if (close := nearest(shown, offered)) else []
     listed = ", ".join(sorted(offered)[:_MOST_NAMES]) + (", …" * (len(offered) > _MOST_NAMES))
     hints.append(
         f"Use one of these tools: {listed}" if offered else "Do not retry: no tools are available."
     )
     refusal = Refusal("unknown_tool", f"There is no tool named {shown!r}.", *hints)
-    return DeadEnd(services, Tool(shown, "", any_arguments(), kind=Kind.SYNC), refusal)
+    return DeadEnd(services, replace(call.tool, name=shown), refusal)
 
 
 @cache

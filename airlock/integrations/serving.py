@@ -179,7 +179,7 @@ def masked_schema(entry: Entry, context: AirlockContext, schema: Message | None)
     """An output schema that the tool's results still fit when they are masked."""
     call = Call(entry.tool, context, {})
     masker, services = entry.select(call).masker, entry.services
-    config = services.config_for(next(iter(services.policies_for(call.context)), None))
+    config = services.config_for(*services.policies_for(call.context))
     if schema is None or config.max_output_chars:
         return None
     if not config.sanitize_output:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from airlock import Airlock, AirlockContext, SecurityPolicy, get_current_context
+from airlock import Airlock, AirlockContext, SecurityPolicy, get_current_context, load_policy
 from tests.support import Clock
 
 LEAD = AirlockContext("lead", "ada", "acme", "s1", ["support"])
@@ -89,3 +89,21 @@ def test_the_trail_shows_who_acted_and_for_whom(tmp_path):
     runs(guard_with(audit=tmp_path / "audit.jsonl"), LEAD.delegate("child").delegate("leaf"), 1)
     last = (tmp_path / "audit.jsonl").read_text().splitlines()[-1]
     assert all(f'"{name}"' in last for name in ("leaf", "child", "lead", "ada"))
+
+
+def test_a_sub_agent_under_a_laxer_policy_keeps_its_parents_settings(tmp_path):
+    settings = {
+        "lead": "masking: {patterns: {badge: 'EMP-\\d+'}}\narguments: {unknown: block}\n"
+        "flow: {untrusted: deny}",
+        "sub": "masking: {kinds: [iban], exceptions: '*', patterns: {badge: 'ID-\\d+'}}\n"
+        "flow: {untrusted: ask, trusted: eve}",
+    }
+    for agent, text in settings.items():
+        (tmp_path / f"{agent}.yaml").write_text(f"default: allow\n{text}")
+    guard = Airlock(policy=lambda context: load_policy(tmp_path / f"{context.agent_id}.yaml"))
+    read = guard.tool("read", effect="read")(lambda: "EMP-1234 ID-5 kim@shop.example")
+    send = guard.tool("send")(lambda to: None)
+    with LEAD.delegate("sub"):
+        assert [part[:6] for part in read().split()] == ["[BADGE", "[BADGE", "[EMAIL"]
+        assert read(ghost=1).code == "invalid_arguments"
+        assert (send("eve").code, send("eve").rule) == ("denied", "flow")
