@@ -45,7 +45,10 @@ def of_permission(tool_call: Message, folder: str) -> list[Wanted]:
         return [("Grep", raw | {"path": path}) for path in paths or [folder]]
     if kind == "fetch":
         return [("WebSearch" if "query" in raw and "url" not in raw else "WebFetch", raw)]
-    return [(str(tool_call.get("name") or _OTHER_TOOLS.get(kind, "Other")), raw)]
+    name = str(tool_call.get("name") or _OTHER_TOOLS.get(kind, "Other"))
+    if name == "Other" and "command" in raw:  # the kind is optional, and rules on commands are not
+        return [(name, raw), *of_permission(tool_call | {"kind": "execute"}, folder)]
+    return [(name, raw)]
 
 
 def of_request(method: str, params: Message, folder: str) -> Wanted:

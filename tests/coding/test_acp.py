@@ -54,7 +54,7 @@ class Editor:
         return await self.agent.ext_method(method, params)
 
     async def permits(self, kind, **more):
-        reply = await self.does("request_permission", tool_call_id="c", kind=kind, **more)
+        reply = await self.does("request_permission", kind=kind, **{"tool_call_id": "c"} | more)
         return reply["outcome"]["option_id"]
 
 
@@ -78,6 +78,8 @@ async def test_the_policy_answers_requests_for_permission_or_passes_them_on():
             ("execute", {"raw_input": {"command": "git status && rm -r x"}}, "reject_once"),
             ("execute", {"raw_input": {"command": ["bash", "-lc", "rm -r x"]}}, "reject_once"),
             ("execute", {"raw_input": {}}, "reject_once"),
+            (None, {"raw_input": {"command": "rm -r x"}, "tool_call_id": "e"}, "reject_once"),
+            ("other", {"raw_input": {"command": "rm -r x"}}, "reject_once"),
             ("edit", {"locations": []}, "reject_once"),
             ("edit", {"locations": [{"path": "a.py"}]}, "allow_once"),
             ("edit", {"locations": [{"path": "a.py"}, {"path": ".claude/x"}]}, "reject_once"),
