@@ -11,13 +11,29 @@ roles = click.option("--role", "roles", multiple=True, help="A role of the calle
 user = click.option("--user", help="The caller's user id.")
 workspace = click.option("--workspace", help="The caller's workspace id.")
 store = click.option("--store", help="Where state is kept: sqlite:///path or redis://host.")
-audit = click.option("--audit", type=click.Path(dir_okay=False), help="The audit trail's file.")
+audit = click.option(
+    "--audit", type=click.Path(dir_okay=False), is_eager=True, help="The audit trail's file."
+)
 trails = click.argument(
     "trails",
     metavar="AUDIT...",
     nargs=-1,
     required=True,
     type=click.Path(exists=True, dir_okay=False),
+)
+
+
+def _needs_trail(context: click.Context, option: click.Parameter, wanted: bool) -> bool:
+    if wanted and not isinstance(context.params.get("audit"), str):  # eager, so already read
+        raise click.UsageError("--audit-arguments needs --audit.")
+    return wanted
+
+
+audit_arguments = click.option(
+    "--audit-arguments",
+    is_flag=True,
+    callback=_needs_trail,
+    help="Record masked arguments in the trail, for learn and diff.",
 )
 
 

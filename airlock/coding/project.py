@@ -39,6 +39,7 @@ class Settings(NamedTuple):
     user: str | None = None
     roles: tuple[str, ...] = ()
     workspace: str | None = None
+    audit_arguments: bool = False
 
 
 class Setup:
@@ -82,9 +83,8 @@ class Project:
     def __init__(self, setup: Setup, agent: str, session: str, roots: Sequence[str]) -> None:
         settings = setup.settings
         self.folder = os.path.realpath(roots[0])
-        self.guard = Airlock(
-            AirlockConfig(roots=roots), setup.policy, store=setup.store, audit=setup.audit
-        )
+        config = AirlockConfig(roots=roots, audit_arguments=settings.audit_arguments)
+        self.guard = Airlock(config, setup.policy, store=setup.store, audit=setup.audit)
         self.context = AirlockContext(
             agent,
             settings.user or os.environ.get("USER") or os.environ.get("USERNAME") or "user",

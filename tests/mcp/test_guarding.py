@@ -205,6 +205,16 @@ def test_stored_approvals_once_and_the_audit_trail_outlast_a_restart(
     assert ADDRESS not in trail.read_text()
 
 
+def test_a_policy_is_learned_from_recorded_arguments(start, tmp_path):
+    trail = tmp_path / "audit.jsonl"
+    proxy = start("--audit-arguments", "--audit", trail).greet()
+    for amount in range(5, 30):
+        proxy.call("pay", to=ADDRESS, amount=amount)
+    proxy.stop()
+    assert ADDRESS not in trail.read_text()
+    assert "args.amount <=" in airlock("learn", trail).stdout
+
+
 FLOW = """
 default: allow
 flow: {untrusted: deny, trusted: [landlord]}

@@ -212,6 +212,7 @@ def test_pins_that_cannot_be_saved_withhold_only_what_is_new_or_changed(tmp_path
         ("--listen 0.0.0.0:0 -- sh", "must be authenticated"),
         ("--pins FILE -- sh", "not a pins file"),
         ("--servers FILE", "given twice"),
+        ("--audit-arguments -- sh", "needs --audit"),
         ("--sandbox-network -- sh", "need --sandbox"),
     ],
 )

@@ -12,6 +12,7 @@ from airlock.cli import options
 @click.option("--policy", required=True, help="A policy file, or a shipped policy's name.")
 @options.store
 @options.audit
+@options.audit_arguments
 @options.user
 @options.roles
 @options.workspace

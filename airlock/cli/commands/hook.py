@@ -33,6 +33,7 @@ class _Hook(click.Command):
 @click.option("--policy", required=True, help="A policy file, or a shipped policy's name.")
 @options.store
 @options.audit
+@options.audit_arguments
 @options.user
 @options.roles
 @options.workspace

@@ -35,6 +35,7 @@ _FOLDER = click.Path(exists=True)
 @click.option("--agent", help="The caller's agent id.")
 @options.store
 @options.audit
+@options.audit_arguments
 @click.option("--pins", type=_FILE, help="Keeps tools' definitions pinned across restarts.")
 @click.option("--timeout", default="5m", show_default=True, help="How long a server may be silent.")
 @click.option("--listen", metavar="[HOST:]PORT", help="Serve /mcp over HTTP instead of stdio.")
@@ -49,6 +50,7 @@ def command(**given: Any) -> None:
     """Stand in for an MCP server, with the firewall between it and the client."""
     import asyncio
 
+    from airlock.core.config import AirlockConfig
     from airlock.core.context import AirlockContext
     from airlock.core.quantities import to_seconds
     from airlock.guard import Airlock
@@ -58,7 +60,8 @@ def command(**given: Any) -> None:
     _check_usage(given)
     if not (timeout := to_seconds("--timeout", given["timeout"])):
         raise click.UsageError("--timeout must be longer than 0.")
-    guard = Airlock(policy=given["policy"], store=given["store"], audit=given["audit"])
+    config = AirlockConfig(audit_arguments=given["audit_arguments"])
+    guard = Airlock(config, given["policy"], store=given["store"], audit=given["audit"])
     pins = Pins(given["pins"])
     with pins.editing():  # a file that cannot be read or made is reported now
         proxy = Proxy(guard, _servers(given), pins, timeout)
