@@ -2,15 +2,9 @@
 # The proxy's tests drive real MCP servers and the official conformance suite, which needs Node 22.
 set -euo pipefail
 
-npm_packages=(
-    @modelcontextprotocol/conformance@0.2.0-alpha.12
-    @modelcontextprotocol/server-everything@2026.8.31
-    @modelcontextprotocol/server-filesystem@2026.8.31
-)
-python_packages=(mcp-server-git==2026.10.19 mcp-server-time==2026.10.19)
-
+pins=.ci/programs/mcp
 home=$PWD/.programs/mcp
-wanted="${npm_packages[*]} ${python_packages[*]}"
+wanted=$(cat "$pins"/* | cksum)
 [ "$(cat "$home/installed" 2>/dev/null)" = "$wanted" ] && exit 0
 mkdir -p "$home" .programs/bin
 export PATH=$PWD/.programs/bin:$PATH
@@ -28,10 +22,11 @@ if ! node -e 'process.exit(parseInt(process.versions.node) >= 22 ? 0 : 1)' 2>/de
     hash -r
 fi
 
-npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$home" "${npm_packages[@]}"
+cp "$pins"/package*.json "$home"
+npm ci --silent --no-audit --no-fund --ignore-scripts --prefix "$home"
 .venv/bin/python -m uv --quiet venv --clear --python .venv/bin/python "$home/python"
 .venv/bin/python -m uv --quiet pip install --compile-bytecode --python "$home/python/bin/python" \
-    "${python_packages[@]}"
+    --requirement "$pins/requirements.txt"
 ln -sf ../mcp/node_modules/.bin/{conformance,mcp-server-everything,mcp-server-filesystem} \
     ../mcp/python/bin/mcp-server-{git,time} .programs/bin/
 echo "$wanted" >"$home/installed"
