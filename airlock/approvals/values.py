@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import pickle
 from collections.abc import Callable, Mapping
@@ -15,6 +14,8 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 from uuid import UUID
+
+from airlock.core.plain import unwrapped
 
 Leaf = Callable[[Any], Any]
 
@@ -88,13 +89,7 @@ def _walk(value: Any, leaf: Leaf) -> Any:
         return _tag(value, "value", _walk(value.root, leaf))
     if hasattr(kind, "get_secret_value"):
         return _tag(value, "secret", _walk(value.get_secret_value(), leaf))
-    if isinstance(value, Mapping):
-        fields = value
-    elif hasattr(kind, "__pydantic_root_model__"):
-        fields = dict(iter(value))
-    elif dataclasses.is_dataclass(kind):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-    else:
+    if not isinstance(fields := unwrapped(value), Mapping):
         return leaf(value)
     return _tag(value, "dict", {to_text(_walk(k, leaf)): _walk(v, leaf) for k, v in fields.items()})
 

@@ -27,13 +27,21 @@ def plain(value: Any, reveal: bool = False) -> Any:
         return plain(value.value, reveal)
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="backslashreplace")
-    if hasattr(kind, "__pydantic_root_model__"):
-        return plain(value.root if kind.__pydantic_root_model__ else dict(iter(value)), reveal)
-    if dataclasses.is_dataclass(kind):
-        return {f.name: plain(getattr(value, f.name), reveal) for f in dataclasses.fields(kind)}
+    if (inside := unwrapped(value)) is not value:
+        return plain(inside, reveal)
     if reveal and hasattr(kind, "get_secret_value"):
         return plain(value.get_secret_value(), reveal)
     return value.isoformat() if hasattr(kind, "isoformat") else str(value)
+
+
+def unwrapped(value: Any) -> Any:
+    """The fields of a model or dataclass, the root of a root model, or else `value` itself."""
+    kind = type(value)
+    if hasattr(kind, "__pydantic_root_model__"):
+        return value.root if kind.__pydantic_root_model__ else dict(iter(value))
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+    return value
 
 
 def _key(key: object, reveal: bool) -> str:

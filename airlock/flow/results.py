@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,7 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from airlock.core.facts import Facts
-from airlock.core.plain import plain
+from airlock.core.plain import plain, unwrapped
 from airlock.core.spelling import nearest
 from airlock.flow import values
 from airlock.flow.session import CAPACITY
@@ -37,11 +36,9 @@ def opened(value: Any) -> Mapping[Any, Any] | list[Any] | None:
         return value
     if isinstance(value, tuple | set | frozenset):
         return value._asdict() if hasattr(value, "_asdict") else list(value)
-    if hasattr(kind := type(value), "__pydantic_root_model__"):
-        return [value.root] if kind.__pydantic_root_model__ else dict(iter(value))
-    if dataclasses.is_dataclass(kind):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-    return None
+    if (inside := unwrapped(value)) is value:
+        return None
+    return inside if isinstance(inside, dict) else [inside]
 
 
 @lru_cache(maxsize=1024)

@@ -18,7 +18,7 @@ from cel_expr_python import cel
 from airlock.core.call import Call
 from airlock.core.capability import capability_names
 from airlock.core.errors import SetupError
-from airlock.core.plain import plain
+from airlock.core.plain import plain, unwrapped
 from airlock.core.tool import Tool
 from airlock.policy import compiler
 from airlock.policy.rules import Clock
@@ -175,7 +175,6 @@ def _unreadable(why: str) -> ValueError:
 
 
 def _from_object(value: Any) -> Any:
-    kind = type(value)
     if isinstance(value, Enum):
         return to_cel(value.value)
     if isinstance(value, Decimal):
@@ -185,10 +184,8 @@ def _from_object(value: Any) -> Any:
         return (value if value.tzinfo else value.replace(tzinfo=UTC)).isoformat()
     if isinstance(value, timedelta):
         return f"{value.total_seconds():f}s"
-    if hasattr(kind, "__pydantic_root_model__"):
-        return to_cel(value.root if kind.__pydantic_root_model__ else dict(iter(value)))
-    if dataclasses.is_dataclass(kind):
-        return {f.name: to_cel(getattr(value, f.name)) for f in dataclasses.fields(kind)}
+    if (inside := unwrapped(value)) is not value:
+        return to_cel(inside)
     if isinstance(value, int | float):
         return to_cel(int(value) if isinstance(value, int) else float(value))
     if callable(value):
