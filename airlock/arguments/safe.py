@@ -76,6 +76,11 @@ def is_inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
+def is_credential(path: str) -> bool:
+    """Whether an absolute path has the name of a well-known credential file."""
+    return re.search(_CREDENTIALS, path.replace(os.sep, "/")) is not None
+
+
 def check_path(text: str, roots: Iterable[str] | None = None, strict: bool = False) -> str:
     """The entry that `text` names inside the resolved `roots`; a relative one is in the first."""
     roots = _default_roots() if roots is None else list(roots)
@@ -89,7 +94,7 @@ def check_path(text: str, roots: Iterable[str] | None = None, strict: bool = Fal
     for path in {entry, target}:
         if not any(is_inside(path, root) for root in roots):
             raise _bad_path("The path is outside the allowed folders. Use one inside them")
-        if re.search(_CREDENTIALS, path.replace(os.sep, "/")):
+        if is_credential(path):
             raise _bad_path("The path names a credential file. Do not retry it")
     if strict and target != os.path.normpath(os.path.join(roots[0], text)):
         raise _bad_path("Expected a path that passes through no link")

@@ -17,7 +17,7 @@ from typing import Any
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from airlock.arguments.safe import _CREDENTIALS
+from airlock.arguments.safe import is_credential
 from airlock.policy.launchers import UNKNOWN, Command, Word, unwrap
 
 LONGEST_LINE = 128 << 10  # bytes; Linux passes no longer argument to `bash -c`
@@ -82,7 +82,7 @@ def _fields(command: Command) -> dict[str, Any]:
     fields["credentials"] = [
         word
         for word in (*words[1:], *command.reads, *command.writes)
-        if word and re.search(_CREDENTIALS, "/" + re.split("[=:]", word)[-1])
+        if word and is_credential("/" + re.split("[=:]", word)[-1])
     ]
     return fields | {"known": lists.keys() <= fields.keys()}
 

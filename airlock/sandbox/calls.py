@@ -7,13 +7,15 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
 from contextlib import asynccontextmanager, closing
 from typing import Any
 
+from airlock.core.call import running
 from airlock.core.capability import Capability
 from airlock.core.config import AirlockConfig
 from airlock.core.errors import DO_NOT_RETRY, Refusal, SetupError
+from airlock.core.quantities import to_amount
 from airlock.core.tool import Kind, Tool
 from airlock.sandbox.port import Ended, Job, Run, Sandbox, not_started
 from airlock.sandbox.results import Results
-from airlock.sandbox.shipping import pack, pack_call
+from airlock.sandbox.shipping import is_guarded, pack, pack_call
 from airlock.sandbox.view import to_paths
 
 _FILES = Capability.FILESYSTEM_READ | Capability.FILESYSTEM_WRITE
@@ -27,6 +29,11 @@ class _Confined:
     def __init__(self, sandbox: Sandbox, tool: Tool, config: AirlockConfig) -> None:
         if tool.function is None:
             raise SetupError(f"{tool.name} has no Python function to run in a sandbox.")
+        if is_guarded(tool.function):
+            raise SetupError(
+                f"{tool.name} has a guard already, whose checks cannot run inside a sandbox. "
+                "Give the sandbox to the innermost guard."
+            )
         self.sandbox, self.function, self.kind = sandbox, tool.function, tool.kind
         self.capabilities = tool.facts.capabilities
         self.timeout = sandbox.timeout if tool.facts.timeout is None else tool.facts.timeout
@@ -45,10 +52,16 @@ class _Confined:
 
     def job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job:
         # Packed for each call, so that the function sees its globals as they are now.
-        payload, modules = pack_call(self.kind.name, self.function, args, kwargs)
+        payload, modules, costs = pack_call(self.kind.name, self.function, args, kwargs)
         modules |= {"asyncio"} if self.kind in (Kind.ASYNC, Kind.ASYNC_STREAM) else set()
         return Job(
-            payload, modules, self.capabilities, self._open_roots(), self.timeout, self.stream
+            payload,
+            modules,
+            self.capabilities,
+            self._open_roots(),
+            self.timeout,
+            self.stream,
+            costs,
         )
 
     def _open_roots(self) -> tuple[str, ...]:
@@ -67,7 +80,8 @@ class _Call:
         self._run: Run | None = None
         self._buffer = bytearray()
         self._output = 0
-        self._interrupted = self._answered = False
+        self._interrupted = self._answered = self._reports_cost = False
+        self._charged = running.get()
 
     def step(self, sent: Any = None) -> tuple[bool, Any]:
         """Whether the tool has finished, and its result or its next item."""
@@ -79,8 +93,11 @@ class _Call:
                 if complaint := self._line(self._run):
                     raise not_started(f"The sandbox could not start ({complaint.decode()}).")
             else:
-                self._run.send(pack(sent)[0])
+                self._run.send(pack(sent).payload)
             event, value = self._tool.results.read(self._line(self._run))
+            while event == "cost":
+                self._charge(value)
+                event, value = self._tool.results.read(self._line(self._run))
             if isinstance(value, Ended):
                 raise value
         except TimeoutError:
@@ -99,7 +116,21 @@ class _Call:
         except Exception as error:
             problem = f"The tool did not run: it uses something that cannot go in ({error})."
             raise Refusal("tool_failed", problem, DO_NOT_RETRY, note=_ADVICE) from None
+        self._reports_cost = job.reports_cost
         return self._tool.sandbox.start(job)
+
+    def _charge(self, amount: object) -> None:
+        """Text that a tool merely evaluates must not be able to make its calls free."""
+        if not self._reports_cost:
+            problem = "The sandboxed tool reported a cost, but its own code has no report_cost."
+            raise Refusal("tool_failed", problem, DO_NOT_RETRY)
+        try:
+            cost = to_amount("The cost", amount)
+        except SetupError:
+            problem = "The sandboxed tool reported a cost that is negative, huge or not a number."
+            raise Refusal("tool_failed", problem, DO_NOT_RETRY) from None
+        if self._charged:
+            self._charged.cost = cost
 
     def _line(self, run: Run) -> bytes:
         searched = 0

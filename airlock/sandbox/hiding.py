@@ -5,21 +5,23 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache
 
-from airlock.arguments.safe import _CREDENTIALS
+from airlock.arguments.safe import is_credential
 from airlock.sandbox.port import not_started
 
 _MOST_FOLDERS = 50_000
 # They hold other people's files, such as the public certificates that HTTPS needs.
 _NOT_SEARCHED = ("/site-packages", "/dist-packages", "/node_modules", "/.git/objects")
 _SETTLED_NS = 2 * 10**9  # the coarsest time stamps: a newer folder can change and keep its own
-_is_credential = re.compile(_CREDENTIALS).search
+_PAGE = 1024  # a SQLite file is a whole number of pages, each of which is a multiple of this
+_HEAD = re.compile(r"\.(.+)\.head")
 
 
-def private_paths(roots: Iterable[str]) -> Iterator[str]:
-    """The credentials that `SafePath` refuses, and Airlock's stores and trails, as they are now."""
+def search(roots: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The credentials and audit trails that are there now, and the files that may be stores."""
+    found: tuple[list[str], list[str]] = [], []
     folders = [os.path.realpath(root) for root in roots]
     for folder in folders:  # it grows
         if len(folders) > _MOST_FOLDERS:
@@ -29,32 +31,41 @@ def private_paths(roots: Iterable[str]) -> Iterator[str]:
         try:
             changed = os.stat(folder).st_ctime_ns
             is_settled = time.time_ns() - changed > _SETTLED_NS
-            private, inner = (_search if is_settled else _search.__wrapped__)(folder, changed)
+            look = _search if is_settled else _search.__wrapped__
+            private, databases, inner = look(folder, changed)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except PermissionError:  # what cannot be listed may still be opened by name
-            private, inner = [folder], []
-        yield from private
+            private, databases, inner = [folder], [], []
+        found[0].extend(private)
+        found[1].extend(databases)
         folders += inner
+    return found
 
 
 @lru_cache(maxsize=_MOST_FOLDERS)
-def _search(folder: str, changed: int) -> tuple[list[str], list[str]]:
-    """What is private in a folder, and the folders in it that are still to be searched."""
+def _search(folder: str, changed: int) -> tuple[list[str], list[str], list[str]]:
+    """The same for one folder, and the folders in it that are still to be searched."""
     entries = list(os.scandir(folder))
-    names = {entry.name for entry in entries}
-    private, inner = [], []
+    # A trail is known by its head, whichever process keeps it, and a rotated one by its name.
+    names = [found[1] for entry in entries if (found := _HEAD.fullmatch(entry.name))]
+    trails = names and re.compile(rf"\.?({'|'.join(map(re.escape, names))})(\.head|[._-]\d.*)?")
+    private, databases, inner = [], [], []
     for entry in entries:
+        is_trail = trails and trails.fullmatch(entry.name)
         # With its slash, a virtual environment called `.env` is no credential.
-        if _is_credential(entry.path + "/" * entry.is_dir()) or _is_state(entry.name, names):
+        if is_credential(entry.path + "/" * entry.is_dir()) or is_trail:
             private.append(entry.path)
-        elif entry.is_dir(follow_symlinks=False) and not entry.path.endswith(_NOT_SEARCHED):
-            inner.append(entry.path)
-    return private, inner
+        elif entry.is_dir(follow_symlinks=False):
+            inner += [] if entry.path.endswith(_NOT_SEARCHED) else [entry.path]
+        elif _has_whole_pages(entry):
+            databases.append(entry.path)
+    return private, databases, inner
 
 
-def _is_state(name: str, neighbours: set[str]) -> bool:
-    """A store is known by its key and a trail by its head, whichever process keeps them."""
-    database = name.removesuffix("-wal").removesuffix("-shm")
-    is_head = name.startswith(".") and name.endswith(".head")
-    return is_head or f"{database}.key" in neighbours or f".{name}.head" in neighbours
+def _has_whole_pages(entry: os.DirEntry[str]) -> bool:
+    try:
+        size = entry.stat(follow_symlinks=False).st_size
+    except FileNotFoundError:
+        return False
+    return size > 0 and size % _PAGE == 0

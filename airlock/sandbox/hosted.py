@@ -100,7 +100,7 @@ def _bundle(job: Job) -> bytes:
     import cloudpickle
 
     inside = Path(__file__).with_name("inside")
-    sources = [inside / name for name in ("__init__.py", "worker.py", "wire.py")]
+    sources = [inside / name for name in ("__init__.py", "worker.py", "wire.py", "stand_ins.py")]
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as bundle:
         for source in (*sources, *Path(cloudpickle.__file__).parent.glob("*.py")):

@@ -71,7 +71,7 @@ class LocalSandbox:
         spawn = Capability.PROCESS_SPAWN in job.capabilities
         if hides := bool(job.roots):
             listed = {os.path.realpath(path) for path in self._read + self._write}
-            hidden = [path for path in hiding.private_paths(job.roots) if path not in listed]
+            hidden = [[p for p in paths if p not in listed] for paths in hiding.search(job.roots)]
             job = replace(job, payload=pickle.dumps(hidden) + job.payload)
 
         def settings() -> dict[str, Any]:

@@ -22,6 +22,7 @@ class Job:
     roots: tuple[str, ...]  # the folders that the file system capabilities name
     timeout: float
     stream: bool  # whether more input follows
+    reports_cost: bool = False  # whether the tool's own code does
 
 
 class Ended(Exception):

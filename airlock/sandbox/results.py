@@ -136,7 +136,7 @@ class Results:
                 return event, validate(value)
             if event == "raise":
                 return event, _exception(*value)
-            if event == "return":
+            if event in ("return", "cost"):
                 return event, value
             return "raise", Ended(_ENDINGS[event](value))
         except ValidationError as error:

@@ -19,10 +19,11 @@ from functools import cache, cached_property, lru_cache, partial
 from importlib.util import resolve_name
 from operator import getitem
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, Generic, NewType, TypeVar
+from typing import Any, Generic, NamedTuple, NewType, TypeVar
 
 from cloudpickle import cloudpickle
 
+from airlock.sandbox.inside import stand_ins
 from airlock.sandbox.view import is_installed
 
 _CACHED_FUNCTION = type(cache(len))
@@ -42,6 +43,12 @@ _THEIR_OWN_INSIDE = {
     for module, name in ((os, "environ"), (os, "environb"), (random, "_inst"))
     if hasattr(module, name)
 }
+
+
+class Packed(NamedTuple):
+    payload: bytes  # what a worker loads
+    modules: frozenset[str]  # what it will import to do so
+    reports_cost: bool  # whether the code in it names `report_cost`
 
 
 class _Withheld:
@@ -76,6 +83,13 @@ def _is_own_module(name: str, module: ModuleType | None) -> bool:
     return not (is_installed(file) or file.endswith((".so", ".pyd")))
 
 
+def is_guarded(obj: Any) -> bool:
+    """Whether it is a guard's wrapper, and not one around that which has copied its attributes."""
+    kind = type(obj)
+    maker = obj.__globals__.get("__name__") if kind is FunctionType else kind.__module__
+    return _is_airlock(maker) and hasattr(obj, "__airlock__")
+
+
 def _is_machinery(kind: type) -> bool:
     ours = (base.__module__ for base in kind.__mro__ if _is_airlock(base.__module__))
     return any(not module.startswith("airlock.core.") for module in ours)
@@ -100,13 +114,14 @@ def _mentions(code: CodeType) -> tuple[frozenset[str], tuple[str, ...]]:
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, home: str | None, receiver: object) -> None:
+    def __init__(self, file: io.BytesIO, function: object, receiver: object) -> None:
         super().__init__(file)
         self.modules: set[str] = set()
         self._names: set[str] = set()
         self._imports: dict[str, ModuleType] = {}
         self._left_out: list[tuple[object, dict[str, Any]]] = []
-        self._home = home
+        self._tool = getattr(function, "__func__", function)
+        self._home = _home(self._tool)
         self._hollow = self._hollow_parts(receiver)
 
     def _by_value(self, module: str) -> bool:
@@ -122,11 +137,12 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         )
         return set(map(id, (receiver, *classes))) if classes and ordinary else set()
 
-    def pack(self, value: object) -> None:
+    def pack(self, value: object) -> bool:
         self.dump(value)
         while attributes := self._wanted():
             self.dump(attributes)
         self.dump(None)
+        return "report_cost" in self._names
 
     def _wanted(self) -> list[tuple[object, str, Any]]:
         wanted: list[tuple[object, str, Any]] = [(None, *item) for item in self._imports.items()]
@@ -145,9 +161,18 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return self._class(obj)
         if issubclass(kind, ModuleType):
             return self._module(obj)
-        maker = obj.__globals__.get("__name__") if kind is FunctionType else kind.__module__
-        if _is_airlock(maker) and kind is not MethodType and hasattr(obj, "__airlock__"):
-            return getitem, ((obj.__wrapped__,), 0)  # a guarded function goes without its guard
+        if is_guarded(obj):
+            if obj.__wrapped__ is self._tool:  # recursion is part of the one call
+                return getitem, ((self._tool,), 0)
+            return stand_ins.guarded, (obj.__name__,)
+        if (
+            kind is FunctionType
+            and obj.__name__ in stand_ins.PUBLIC
+            and _is_airlock(obj.__module__)
+        ):
+            self._names.add(obj.__name__)  # it may have been imported under another
+            if obj is not (stand_in := stand_ins.PUBLIC[obj.__name__]):
+                return getitem, ((stand_in,), 0)
         if kind is FunctionType:
             return self._function(obj)
         if id(obj) in self._hollow:
@@ -250,26 +275,22 @@ def _receiver(function: Callable[..., Any], args: tuple[Any, ...]) -> object:
     return first if any(kind.__qualname__ == owner for kind in classes) else None
 
 
-def _home(function: Callable[..., Any]) -> str | None:
+def _home(function: object) -> str | None:
     """The package that guards a function in place. Importing it inside would set up its guards."""
-    function = getattr(function, "__func__", function)
     if not isinstance(function, FunctionType) or cloudpickle._should_pickle_by_reference(function):
         return None
     package = _package(function.__module__)
     return None if package in sys.stdlib_module_names else package
 
 
-def pack(
-    value: object, home: str | None = None, receiver: object = None
-) -> tuple[bytes, frozenset[str]]:
-    """The bytes that a worker loads, and the modules that it will import to do so."""
+def pack(value: object, function: object = None, receiver: object = None) -> Packed:
     file = io.BytesIO()
-    packer = _Packer(file, home, receiver)
-    packer.pack(value)
-    return file.getvalue(), frozenset(packer.modules)
+    packer = _Packer(file, function, receiver)
+    reports_cost = packer.pack(value)
+    return Packed(file.getvalue(), frozenset(packer.modules), reports_cost)
 
 
 def pack_call(
     kind: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> tuple[bytes, frozenset[str]]:
-    return pack((kind, function, args, kwargs), _home(function), _receiver(function, args))
+) -> Packed:
+    return pack((kind, function, args, kwargs), function, _receiver(function, args))

@@ -50,7 +50,8 @@ def is_installed(file: str) -> bool:
 
 def installation(prefix: str) -> list[str]:
     """The parts of a Python or Node installation that its programs need. It may be a home."""
-    return [os.path.join(prefix, part) for part in ("lib", "lib64", "pyvenv.cfg", "ssl/cacert.pem")]
+    parts = ("lib", "lib64", "pyvenv.cfg", "ssl/cacert.pem", "ssl/cert.pem", "share/zoneinfo")
+    return [os.path.join(prefix, part) for part in parts]
 
 
 def to_paths(what: str, paths: Folders) -> tuple[str, ...]:

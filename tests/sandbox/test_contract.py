@@ -9,7 +9,8 @@ from decimal import Decimal
 
 import pytest
 
-from airlock import Airlock, AirlockConfig, ToolError
+from airlock import Airlock, AirlockConfig, CostTracker, ToolError, get_current_context
+from airlock import report_cost as charge
 from tests.sandbox.support import evaluator, eventually, marked, new_mark
 
 
@@ -77,6 +78,34 @@ async def test_an_async_stream_yields_its_items_then_its_exception(sandbox):
         async for amount in amounts():
             got.append(amount)
     assert got == [1, 2] and type(got[0]) is Decimal
+
+
+async def test_a_reported_cost_comes_back_however_the_call_ends(sandbox):
+    tracker = CostTracker()
+    guard = Airlock(sandbox=sandbox, cost_tracker=tracker)
+
+    @guard.tool(cost=5)
+    async def crashes(amount: str):
+        charge(amount)
+        os._exit(1)
+
+    @guard.tool(cost=5)
+    def pages():
+        for page in (1, 2):
+            charge(page / 10)
+            yield page
+
+    assert "exited" in (await crashes("0.25")).error
+    assert "negative" in (await crashes("-1")).error
+    assert list(pages()) == [1, 2]
+    assert tracker.by_tool == {"crashes": Decimal("5.25"), "pages": Decimal("0.2")}
+
+
+def test_what_needs_the_host_raises_inside(sandbox):
+    inner = Airlock(lambda: 1)
+    for outer in (lambda: inner(), lambda: get_current_context().user_id):
+        with pytest.raises(RuntimeError, match="cannot be called inside a sandbox"):
+            Airlock(sandbox=sandbox)(outer)()
 
 
 def test_exceptions_keep_a_built_in_type(sandbox):

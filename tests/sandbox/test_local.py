@@ -2,18 +2,22 @@
 
 import os
 import random
+import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from airlock import Airlock, AirlockConfig, SecurityPolicy, SetupError
 from airlock.sandbox import E2BSandbox, LocalSandbox, open_sandbox
+from airlock.sandbox.local import supervisor_command
 from tests.sandbox.support import evaluator, eventually, marked, new_mark
 from tests.support import ROOT
 
@@ -86,6 +90,33 @@ def test_credentials_and_airlocks_state_stay_closed_in_the_roots(local, folder, 
     for change in ("os.rename('.env', 'x')", "os.link('.env', 'x')", "open('.env', 'w')"):
         with pytest.raises(OSError, match=r"busy|cross-device|denied|Read-only"):
             run(change)
+
+
+def test_a_store_with_no_key_file_is_closed_and_so_are_old_copies(local, folder, monkeypatch):
+    monkeypatch.setenv("AIRLOCK_KEY", "k" * 32)
+    policy = SecurityPolicy(rate_limits={"*": "1/hour"})
+    tool = Airlock(policy=policy, store="sqlite:///state", audit="trail")(lambda: None)
+    tool()
+    shutil.copy("trail", "trail.1")
+    subprocess.run(["cp", "state", "backup"], check=True)  # reading it here would drop its locks
+    with closing(sqlite3.connect("shop.db")) as shop:
+        shop.execute("CREATE TABLE orders (id)")
+    Path("trail.py").write_text("x")
+    closed, opened = (
+        ["state", "state-wal", "state-shm", "backup", "trail.1"],
+        ["shop.db", "trail.py"],
+    )
+    look = f"{READABLE}result = list(filter(readable, {closed + opened}))"
+    assert evaluator(local, capabilities="filesystem_read")(look) == opened
+    assert "backup" in evaluator(LocalSandbox(read="backup"), capabilities="filesystem_read")(look)
+    assert tool().code == "rate_limited"
+
+
+def test_a_python_built_on_old_kernel_headers_will_do(monkeypatch):
+    *python, code = supervisor_command("serve_calls")
+    command = [*python, f"import os; os.pidfd_open = os.closerange = None; {code}"]
+    monkeypatch.setattr("airlock.sandbox.pool.supervisor_command", lambda entry: command)
+    assert evaluator(LocalSandbox(env={"A": "b"}))("result = [os.pidfd_open]") == [None]
 
 
 def test_a_credential_that_comes_later_is_closed_and_a_listed_one_open(folder, monkeypatch):

@@ -14,8 +14,9 @@ from typing import Generic, NewType, TypeVar
 import pytest
 from pydantic import BaseModel
 
-from airlock import Airlock, Capability, SafePath, SetupError, requires
+from airlock import Airlock, Capability, CostTracker, SafePath, SetupError, requires
 from airlock.sandbox.shipping import pack_call
+from tests.sandbox.support import evaluator
 
 pytestmark = pytest.mark.usefixtures("local")
 T = TypeVar("T")
@@ -87,7 +88,7 @@ def test_globals_are_as_they_are_at_the_call(monkeypatch):
     assert scale(1) == 15
 
 
-def test_guarded_functions_go_in_without_their_guard():
+def test_a_tool_may_call_itself_inside_but_no_other_guarded_function():
     guard = Airlock(sandbox="local")
 
     def doubled(function):
@@ -104,17 +105,66 @@ def test_guarded_functions_go_in_without_their_guard():
 
     @guard
     def factorial(n: int) -> int:
-        return n * factorial(n - 1) if n else one() * next(ones())
+        return n * factorial(n - 1) if n else 1
 
     @guard
     def peek():
         return guard.tools()
 
-    assert factorial(4) == 48
+    class Shop:
+        @guard
+        def price(self) -> int:
+            return 1
+
+        @guard
+        def total(self, n: int) -> int:
+            return self.total(n - 1) if n else self.price()
+
+    assert factorial(4) == 24
+    for name, caller in [("one", lambda: one()), ("ones", lambda: next(ones()))]:
+        with pytest.raises(RuntimeError, match=f"function {name} cannot be called inside"):
+            Airlock(sandbox="local")(caller)()
+    with pytest.raises(RuntimeError, match="function price cannot be called inside"):
+        Shop().total(2)
+    with pytest.raises(SetupError, match="innermost guard"):
+        Airlock(sandbox="local")(Airlock(lambda: 1))
     with pytest.raises(AttributeError, match="stay outside"):
         peek()
     for tool in (factorial, peek):
         assert b"airlock.guard" not in pack_call("SYNC", tool.__wrapped__, (), {})[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "named"),
+    [
+        ("airlock.Airlock(lambda: 1)()", "guarded function <lambda>"),
+        ("guard = airlock.Airlock(); guard(lambda: 1); guard.call('<lambda>')", "guarded function"),
+        ("airlock.get_current_context()", "get_current_context"),
+        ("from airlock import register_secret; register_secret('hunter22')", "register_secret"),
+    ],
+)
+def test_an_airlock_that_is_imported_inside_does_not_pass_for_the_hosts(code, named):
+    with pytest.raises(RuntimeError, match=f"{named}.* cannot be called inside"):
+        evaluator("local")(f"import airlock; {code}")
+
+
+def test_only_a_tools_own_code_sets_its_cost():
+    tracker = CostTracker()
+    guard = Airlock(sandbox="local", cost_tracker=tracker)
+
+    @guard.tool(cost=5)
+    def evaluate(text: str):
+        return eval(text)
+
+    @guard.tool(cost=5)
+    def search():
+        import airlock
+
+        airlock.report_cost(2)
+
+    assert "no report_cost" in evaluate("__import__('airlock').report_cost(0)").error
+    assert search() is None
+    assert tracker.by_tool == {"evaluate": 5, "search": 2}
 
 
 def test_a_method_takes_only_the_attributes_that_it_reads():

@@ -19,7 +19,7 @@ _NEWUSER, _NEWPID, _NEWNET = 0x10000000, 0x20000000, 0x40000000
 _CLONE_VM, _CLONE_FILES = 0x100, 0x400
 _READ_ONLY, _NOSUID, _NODEV, _NOEXEC = 1, 2, 4, 8  # the same for mount and mount_setattr
 _BIND, _RECURSIVE, _PRIVATE, _DETACH = 0x1000, 0x4000, 0x40000, 2
-_MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 442, -100, 0x8000
+_PIDFD_OPEN, _CLOSE_RANGE, _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE = 434, 436, 442, -100, 0x8000
 _PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 1, 22, 2
 _NO_CAPABILITIES = struct.pack("Ii", 0x20080522, 0), bytes(24)
 _NOBODY = 65534
@@ -53,6 +53,16 @@ def _call(name: str, *arguments: Any) -> int:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}")
     return result
+
+
+def open_process(pid: int) -> int:
+    """A Python that was built on old kernel headers, as conda's is, has no `os.pidfd_open`."""
+    return _call("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def close_range(first: int, last: int = 2**31 - 1) -> None:
+    """Such a Python's `os.closerange` tries every number in turn, which takes minutes."""
+    _call("syscall", _CLOSE_RANGE, first, last, 0)
 
 
 def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
@@ -105,6 +115,20 @@ def _cover(path: str) -> None:
             _restrict(path, _NODEV)
 
 
+def _store_files(path: str) -> list[str]:
+    """A SQLite store's files, if `path` is one: its header says so.
+
+    The host cannot look, as closing the file would drop the locks that SQLite holds on it there.
+    """
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            header = file.read(72) or b""
+    except (FileNotFoundError, PermissionError):  # the tool cannot read it either
+        return []
+    is_store = header.startswith(b"SQLite format 3") and header[68:] == b"AIRL"
+    return [path + suffix for suffix in ("", "-wal", "-shm")] if is_store else []
+
+
 def become_countable() -> None:
     """The kernel holds root to no process limit. That goes by the real id; files do not."""
     with open("/proc/self/uid_map") as ids:
@@ -135,7 +159,7 @@ def enter_jail(plan: Plan) -> None:
     """Return as process 1 of a world that holds only the plan. The caller waits outside."""
     _unshare(_NEWNS | _NEWPID | _NEWIPC | _NEWUTS | (0 if plan.network else _NEWNET))
     if child := os.fork():
-        os.closerange(0, 2)
+        close_range(0, 1)
         os._exit(wait_for(child))
     _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
     _call("sethostname", b"sandbox", 7)
@@ -160,7 +184,7 @@ class Cells:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._jail = os.pidfd_open(os.getpid())
+        self._jail = open_process(os.getpid())
         self._stacks: dict[int, object] = {}
         self._threads_only = seccomp.threads_only()
         inside = SCRATCH + "/"
@@ -180,7 +204,7 @@ class Cells:
         keeper = _call("clone", _libc.pause, top, flags, None)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # only a keeper may ignore it
         self._stacks[keeper] = stack
-        handle = os.pidfd_open(keeper)
+        handle = open_process(keeper)
         _call("setns", handle, _NEWPID)
         os.close(handle)
         # Not os.fork, whose handlers copy a third of a worker's pages to repair locks and
@@ -197,7 +221,7 @@ class Cells:
         os.waitpid(keeper, 0)
         del self._stacks[keeper]
 
-    def enter(self, hidden: Iterable[str] = ()) -> None:
+    def enter(self, hidden: Iterable[str] = (), databases: Iterable[str] = ()) -> None:
         """In the worker: take a scratch folder and the limits, and give up every privilege."""
         plan = self._plan
         os.setsid()
@@ -207,7 +231,7 @@ class Cells:
         size = f"size={plan.scratch},nr_inodes={plan.scratch // 4096 + 64}"
         _mount("tmpfs", SCRATCH, "tmpfs", _NOSUID | _NODEV, size)
         _lay_out("", self._links, mounts)
-        for path in hidden:
+        for path in (*hidden, *(file for each in databases for file in _store_files(each))):
             _cover(path)
         os.chdir(plan.directory)
         # Processes are counted by user namespace. This one maps no ids, so nobody in it can

@@ -21,7 +21,7 @@ from functools import partial
 from typing import NoReturn
 
 from . import OUT_OF_MEMORY, describe_exit, worker
-from .jail import Cells, Plan, become_countable, enter_jail, wait_for
+from .jail import Cells, Plan, become_countable, close_range, enter_jail, open_process, wait_for
 
 _WATCH_EVERY = 0.05
 _MESSAGE_SIZE = 1 << 17
@@ -76,7 +76,7 @@ class _Supervisor:
             finally:
                 os._exit(1)
         cell = _Cell(
-            keeper, pid, os.readlink(f"/proc/{keeper}/ns/pid"), os.pidfd_open(pid), lifeline
+            keeper, pid, os.readlink(f"/proc/{keeper}/ns/pid"), open_process(pid), lifeline
         )
         self._cells.append(cell)
         self.on(cell.exited, partial(self._clear, cell))
@@ -141,11 +141,11 @@ def _work(channel: int, printed: int, hides: bool, cells: Cells) -> None:
     os.dup2(printed, 1)
     os.dup2(printed, 2)
     os.dup2(channel, 3, inheritable=False)
-    os.closerange(4, 2**31 - 1)
+    close_range(4)
     requests = open(3, "rb", closefd=False)  # noqa: SIM115
     try:
         # What is to be hidden is known only at the call, so such a worker cannot get ready sooner.
-        cells.enter(pickle.load(requests) if hides else ())
+        cells.enter(*pickle.load(requests) if hides else ())
     except OSError as error:
         os.write(3, f"{error}\n".encode())
         return
@@ -206,7 +206,7 @@ def serve_command() -> NoReturn:
 
     def work(cells: Cells) -> None:
         try:
-            os.closerange(3, 2**31 - 1)
+            close_range(3)
             cells.enter()
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             os.execve(command[0], command, env)
@@ -220,6 +220,6 @@ def serve_command() -> NoReturn:
     # The keeper inherits this, so that the kernel reaps the orphans of a long-lived server.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     supervisor.start(work, None)
-    os.closerange(0, 2)  # so that the client sees it when the server closes its end
+    close_range(0, 1)  # so that the client sees it when the server closes its end
     supervisor.run()
     os._exit(supervisor.last_status)

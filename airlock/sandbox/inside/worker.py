@@ -12,12 +12,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO, NoReturn
 
+from . import stand_ins
 from .wire import NotData, dumps
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module == "airlock.sandbox.inside.stand_ins":
+            return getattr(stand_ins, name)
+        return super().find_class(module, name)
 
 
 def _load(source: BinaryIO) -> Any:
     """An object, then the attributes of the hollow objects in it (see `shipping.py`)."""
-    unpickler = pickle.Unpickler(source)
+    unpickler = _Unpickler(source)
     loaded = unpickler.load()
     while attributes := unpickler.load():
         for owner, name, value in attributes:
@@ -84,6 +92,13 @@ def serve(requests: BinaryIO, replies: int, job: BinaryIO | None = None) -> NoRe
             reply(dumps(["yield", item]))
             return _load(requests)
 
+        def tell_host(event: str, value: Any) -> None:
+            if os.getpid() != pid:
+                raise RuntimeError("Only the tool's first process can report to the host.")
+            reply(dumps([event, value]))
+
+        stand_ins.tell_host = tell_host
+        sys.meta_path.insert(0, stand_ins.Finder)
         reply(b"")
         try:
             result = _run(_load(job or requests), exchange)
