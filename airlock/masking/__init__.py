@@ -1,8 +1,8 @@
 """Personal data and secrets become placeholders on their way out.
 
 `detector` finds them in text, with the rules in `credentials`, `addresses` and `digits`, and
-`tables` by their headings. `text`, `values` and `streams` replace them, `placeholders` restores
-them, and `masker` serves a call.
+`tables` by their headings. `text`, `values`, `errors` and `streams` replace them,
+`placeholders` restores them, and `masker` serves a call.
 """
 
 from __future__ import annotations

@@ -15,7 +15,17 @@ _DOMAIN = lazy(
     rf"(?:(?:[^\W_{UNSPACED}]|[{_MARKS}-]){{1,63}}+\.){{1,8}}"
     rf"(xn--[a-z0-9]{{2,24}}|[a-z]{{2,24}}+|[A-Z][A-Za-z]{{1,23}}+|[^\W\d_{UNSPACED}]{{2,24}}+)"
 )
-_IN_URL = lazy(r"[^\s/?\"'\x01<>,;]*//:")
+_IN_URL = lazy(r"([^\s/?\"'\x01<>,;]*)//:([A-Za-z0-9+.-]*)")
+# After these, `name@host` is a login on a server. Any other scheme may name a person by address.
+_SERVER_SCHEME = lazy(
+    r"(?i)(?:https?|wss?|s?ftps?|ssh|scp|git|svn|rsync|smb|telnet|ldaps?|postgres(?:ql)?|mysql"
+    r"|mariadb|mssql|oracle|mongodb|rediss?|amqps?|mqtts?|nats|clickhouse|abfss?|wasbs?)(?:\+.*)?"
+)
+_MAILBOXES = lazy(
+    r"(?i)(?:gmail|googlemail|outlook|hotmail|live|yahoo|icloud|aol|proton(?:mail)?|gmx|qq)"
+    r"(?:\.\w{2,3}){1,2}"
+)
+_BEFORE_HOST = lazy(r"(?::[^\s/@\"]{0,256}+)?@")
 _BINARY = lazy("[\x00\x04-\x08\x0e-\x1f\udc80-\udcff]")
 _NOT_DOMAINS = words(
     """png jpg jpeg gif svg webp avif ico js mjs ts tsx css json html txt log conf yaml yml patch
@@ -37,11 +47,21 @@ def _email(text: str, start: int, _: int) -> Span | None:
     name, end = local[0].rstrip(".+-%"), domain.end()
     start = at - len(name)
     is_remote = name == "tig" and (text[end : end + 1] == ":" or domain[0].startswith("git"))
-    if not name or is_remote or _IN_URL.match(before):
+    if not name or is_remote or _is_login(before, name, domain):
         return None
     if end - start < 14 and domain[1] != "com" and _BINARY.search(text, max(0, start - 8), end):
         return None  # such short matches come about by chance in an image or an archive
     return start, end, EMAIL
+
+
+def _is_login(before: str, name: str, domain: re.Match[str]) -> bool:
+    """Whether this @ only parts a URL's user or password from its host."""
+    if not (url := _IN_URL.match(before)) or _BEFORE_HOST.match(domain.string, domain.end()):
+        return False
+    if ":" in url[1] or "@" in url[1]:
+        return True
+    is_personal = "." in name or _MAILBOXES.fullmatch(domain[0])
+    return not is_personal and _SERVER_SCHEME.fullmatch(url[2][::-1]) is not None
 
 
 _AS_NUMBERS = {ord(c): str(int(c, 36)) for c in "ABCDEFGHIJKLMNOPQRSTUVWXYZ"}

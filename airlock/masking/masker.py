@@ -85,17 +85,16 @@ class Masker:
         """What a caller may see of a tool's result."""
         if type(value) in SCALARS:
             return value
-        value = self._item(call, value)
-        return value if self._limit is None else Cutting(self._limit).run(value)
+        return self._cut(self._item(call, value))
 
     def text(self, call: Subject, value: Any) -> Any:
         """What a caller may see of Airlock's own words. They get through when the store is down."""
         return self._mask(call, value, _UNLIMITED, tolerated=(StoreError,))
 
     def error(self, call: Subject, exception: BaseException) -> BaseException:
-        """`exception`, or a masked copy."""
+        """`exception`, or a copy that is masked and cut."""
         try:
-            return self.text(call, exception)  # type: ignore[no-any-return]
+            return self._cut(self.text(call, exception))  # type: ignore[no-any-return]
         except Exception:
             return ToolError(f"{type(exception).__name__}: its text could not be masked.")
 
@@ -109,6 +108,9 @@ class Masker:
         if "restore" in modes.values():
             self._vault.expect_restoring()
         return Restorer(self._vault, modes).step
+
+    def _cut(self, value: Any) -> Any:
+        return value if self._limit is None else Cutting(self._limit).run(value)
 
     def _mask(
         self, call: Subject, value: Any, room: int, tolerated: tuple[type[Exception], ...] = ()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import marshal
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -127,7 +129,7 @@ class Restorer:
                 "Fetch the value again, and use the placeholder exactly as it is given.",
             )
         call.args = call.args | {n: _Substitution(values).run(call.args[n]) for n in sent}
-        call.restored = {value: placeholder for placeholder, value in values.items()}
+        call.restored = {**call.restored, **{real: shown for shown, real in values.items()}}
 
     def _refuse_forbidden(self, call: Call, sent: dict[str, list[str]]) -> None:
         def forbidden(name: str, placeholder: str) -> bool:
@@ -145,16 +147,16 @@ class Restorer:
             )
 
 
-def _may_hold_one(value: Any, depth: int = 3) -> bool:
-    """A quick look, which says no only to shallow plain data without a bracket."""
-    kind = type(value)
-    if not depth or (kind is not list and kind is not dict):
+# In UTF-8, or in the four bytes a character as which NumPy's text is written.
+_PLACEHOLDER_END = re.compile(rb"\](?:(?<=_[0-9a-f]{8}\])|(?<=(?:[0-9a-f]\0\0\0){7}\]))")
+
+
+def _may_hold_one(value: Any) -> bool:
+    """A look at C speed. `marshal` writes text as it is, and runs none of the value's code."""
+    try:
+        return _PLACEHOLDER_END.search(marshal.dumps(value)) is not None
+    except Exception:  # it takes built-in types only
         return True
-    for item in value if kind is list else (*value, *value.values()):
-        kind = type(item)
-        if ("[" in item) if kind is str else kind not in SCALARS and _may_hold_one(item, depth - 1):
-            return True
-    return False
 
 
 def _first(sent: dict[str, list[str]], test: Any) -> dict[str, str]:

@@ -98,7 +98,7 @@ class Stream:
     def _ready(self, items: list[Any]) -> list[Any]:
         self._finish()
         if cutting := self._cutting:
-            return [cutting.run(item) for item in items if not cutting.said]
+            return [cutting.item(item) for item in items if not cutting.said]
         return items
 
 

@@ -11,22 +11,12 @@ from numbers import Number
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from airlock.core.errors import ToolError
 from airlock.masking import labels
 from airlock.masking.addresses import EMAIL_RULE, PLAIN_EMAIL
+from airlock.masking.errors import Copies, causes, parts, said
 from airlock.masking.kinds import EMAIL, Rule
 from airlock.masking.text import WINDOW, Redaction
-from airlock.masking.walk import (
-    DATA,
-    SCALARS,
-    TooLarge,
-    Walk,
-    assign,
-    attributes,
-    headings,
-    is_pair,
-    is_record,
-)
+from airlock.masking.walk import DATA, SCALARS, TooLarge, Walk, headings, is_pair, is_record
 
 _NAMING = labels.SECRETS | labels.NUMBERS
 # Under these a value may be masked that would pass on its own.
@@ -103,13 +93,6 @@ def _is_plain_record(kind: Any) -> bool:
     return is_record(kind) and not has_slots and not issubclass(kind, (*DATA, BaseException))
 
 
-def _said(show: Callable[[Any], str], value: object) -> str:
-    try:
-        return show(value)
-    except Exception:  # then no framework can show it this way either
-        return ""
-
-
 class Masking(Walk):
     """`suspicions` are those of all the value's text together, where that is known."""
 
@@ -123,7 +106,7 @@ class Masking(Walk):
         super().__init__(room)
         self._redaction, self._wrap = redaction, wrap
         self._detector = redaction.detector
-        self._errors: dict[int, tuple[BaseException, BaseException]] = {}
+        self._copies: Copies | None = None
         self._in_object = 0
         if suspicions in ((), (EMAIL_RULE,)) and not redaction.exact:
             self.needle = "@"
@@ -184,7 +167,7 @@ class Masking(Walk):
         try:
             result = value if isinstance(value, Enum) else self.fields(value, label)
         except (TypeError, AttributeError):  # it holds something to mask, and cannot be copied
-            return self.replaced(self.visit(_said(str, value), label))
+            return self.replaced(self.visit(said(str, value), label))
         finally:
             self._in_object -= 1
         if self.met_cycle and result is not value:  # it may hold a copy that is yet to be filled
@@ -196,7 +179,7 @@ class Masking(Walk):
         if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
             return value
         for show in ways:
-            text = str.__str__(_said(show, value))
+            text = str.__str__(said(show, value))
             if (masked := self.visit(text, label if show is str else None)) is not text:
                 return masked
         return value
@@ -235,63 +218,41 @@ class Masking(Walk):
         result = series[0] if value.ndim == 1 else pandas.concat(series, axis=1)
         return result.set_axis(value.index if masked[0] is data[0] else masked[0])
 
-    def _error(self, error: BaseException) -> BaseException:
-        """`error`, or a masked copy of it and of its chain. A copy has no traceback, whose frames
-        and source lines hold what was masked."""
-        if id(error) not in self._errors:
-            chain = _chain(error)
-            clean = all(self._is_clean(link) for link in chain)
-            for link in reversed(chain):  # a group's members before the group
-                if id(link) not in self._errors:
-                    self._errors[id(link)] = link, link if clean else self._copy_error(link)
-            for link in () if clean else chain:
-                self._relink(link)
-        return self._errors[id(error)][1]
+    def _error(self, error: BaseException) -> Any:
+        """`error`, or a masked copy of it and of every exception that it leads to."""
+        if self._copies:
+            return self.replaced(self._copies.of(error))
+        if _Probe(self._redaction, self.room, self._wrap).is_clean(error):
+            return error
+        walk = Masking(self._redaction, self.room, self._wrap)
+        walk._in_object = 1
+        walk._copies = Copies(lambda held: walk.changes(held, None), walk._reads_clean)
+        return self.replaced(walk._copies.of(error))
 
-    def _is_clean(self, error: BaseException) -> bool:
-        own = [arg for arg in error.args if isinstance(arg, DATA)]
-        if isinstance(error, BaseExceptionGroup):
-            own = own[:1]
-        shown = [own, _said(str, error), _said(repr, error), getattr(error, "__notes__", None)]
+    def _reads_clean(self, error: BaseException) -> bool:
+        shown = [said(str, error), said(repr, error)]
         return self.visit(shown, None) is shown
 
-    def _copy_error(self, error: BaseException) -> BaseException:
-        kind = type(error)
-        with suppress(Exception):
-            args = self.visit(list(error.args), None)
-            held = {n: v for n, v in attributes(error).items() if v is not None}
-            held |= self.changes(
-                {n: v for n, v in held.items() if isinstance(v, DATA) and n != "exceptions"}, None
-            )
-            if isinstance(error, BaseExceptionGroup):
-                args = [held.pop("message"), self.visit(list(held.pop("exceptions")), None)]
-            clone = kind.__new__(kind, *args)
-            clone.args = tuple(args)
-            assign(clone, held)
-            # Its text may come from something that could not be copied.
-            if clone is not error and self._is_clean(clone):
-                return self.replaced(clone)  # type: ignore[no-any-return]
-        text = self.visit(_said(str, error), None)
-        return self.replaced(ToolError(f"{kind.__name__}: {text}"))  # type: ignore[no-any-return]
 
-    def _relink(self, error: BaseException) -> None:
-        clone = self._errors[id(error)][1]
-        if clone is not error:
-            for name in ("__cause__", "__context__"):
-                if (link := getattr(error, name)) is not None:
-                    object.__setattr__(clone, name, self._errors[id(link)][1])
-            object.__setattr__(clone, "__suppress_context__", error.__suppress_context__)
+class _Probe(Masking):
+    """Looks through an exception and all those that it leads to, by any way."""
 
+    def is_clean(self, error: BaseException) -> bool:
+        self._met, self._seen, self._in_object = [error], {id(error)}, 1
+        for link in self._met:
+            held = [parts(link), said(str, link), said(repr, link), causes(link)]
+            if type(link).__module__.startswith("pydantic_core"):  # its text shortens its input
+                held.append(said(lambda failure: failure.errors(), link))
+            self.visit(held, None)
+            if self._changed:
+                return False
+        return True
 
-def _chain(error: BaseException) -> list[BaseException]:
-    found, seen = [error], {id(error)}
-    for link in found:
-        members = link.exceptions if isinstance(link, BaseExceptionGroup) else link.args
-        for other in (link.__cause__, link.__context__, *members):
-            if isinstance(other, BaseException) and id(other) not in seen:
-                seen.add(id(other))
-                found.append(other)
-    return found
+    def _error(self, error: BaseException) -> Any:
+        if id(error) not in self._seen:
+            self._seen.add(id(error))
+            self._met.append(error)
+        return error
 
 
 def _sqlite_row(row: dict[str, Any]) -> Any:

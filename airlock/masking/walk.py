@@ -200,7 +200,7 @@ class Walk:
         return renames
 
     def _mapping(self, value: Any, label: str | None) -> Any:
-        items = value if type(value) is dict else dict(value.items())
+        items = value if type(value) is dict else entries(value)
         if type(names := items.get("columns")) in _ROWS:
             self._head(items.get("rows") or items.get("data"), _columns(names))
         changes, renames = self.changes(items, label), self.renames(items)
@@ -209,6 +209,10 @@ class Walk:
         items = items | changes
         if renames:
             items = {renames.get(key, key): item for key, item in items.items()}
+        return self.remapped(value, items)
+
+    def remapped(self, value: Any, items: dict[Any, Any]) -> Any:
+        """A copy of the mapping that is being walked, with these items."""
         if type(value) is dict and self._open[id(value)] is None:
             return items
         clone = self._copy(value)
@@ -241,6 +245,10 @@ class Walk:
             items = [self.visit(item, label) for item in value]
         if all(new is old for new, old in zip(items, value, strict=True)):
             return value
+        return self.refilled(value, items)
+
+    def refilled(self, value: Any, items: list[Any]) -> Any:
+        """A copy of the collection that is being walked, with these items."""
         if isinstance(value, tuple | frozenset):
             base: Any = tuple if isinstance(value, tuple) else frozenset
             return base.__new__(type(value), items)
@@ -270,6 +278,13 @@ class Walk:
         clone = self._copy(value)
         assign(clone, changes)
         return clone
+
+
+def entries(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    try:
+        return dict(mapping.items())
+    except NotImplementedError:  # urllib3's pools, which a `requests` response leads to
+        return {}
 
 
 def is_pair(value: Sequence[Any]) -> bool:

@@ -1,7 +1,10 @@
+import collections
+import dataclasses
 import itertools
 import subprocess
 import sys
 
+import numpy
 import pydantic
 import pytest
 
@@ -53,6 +56,45 @@ def test_restored_at_any_depth_without_changing_what_was_sent():
     assert ADA not in write(body)
     assert received == [{"to": [f"Ada <{ADA}>"], ADA: "[BUILD_20270104]"}]
     assert ADA not in str(body)
+
+
+@dataclasses.dataclass
+class Envelope:
+    to: str
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda text: [[[[{"é": ["\ud800" + text]}]]]],
+        lambda text: {text: 1},
+        lambda text: ({text}, 1.5),
+        lambda text: [text.encode()],
+        lambda text: [bytearray(text.encode())],
+        lambda text: [numpy.str_(text)],
+        lambda text: collections.OrderedDict(to=text),
+        lambda text: [Envelope(text)],
+    ],
+)
+def test_a_placeholder_is_seen_in_any_type(wrap):
+    take = Airlock()(lambda body: "ran")
+    assert take(wrap("[0] a_b]")) == "ran"
+    assert take(wrap("[EMAIL_0123abcd]")).code == "masked_value"
+
+
+def test_values_restored_before_an_approvers_edit_stay_masked(tmp_path):
+    def edit(request):
+        return True if request.args["copy"] else request.args | {"copy": mask(ADA)}
+
+    (policy := tmp_path / "policy.yaml").write_text("default: ask")
+    guard = Airlock(policy=policy, approver=edit)
+
+    @guard
+    def dial(number: str, copy: str = ""):
+        return f"{number} {copy}"
+
+    number = mask("Phone: 5550134").removeprefix("Phone: ")
+    assert dial(number) == f"{number} {mask(ADA)}"
 
 
 def test_restored_before_validation_and_on_another_guard():

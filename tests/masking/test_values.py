@@ -229,8 +229,8 @@ def test_registered_and_injected_values(request):
     assert shape(echo()["said"]) == "<SECRET> of canada"
 
 
-def raised(error):
-    @Airlock()
+def raised(error, **settings):
+    @Airlock(AirlockConfig(**settings))
     def fail():
         raise error
 
@@ -273,6 +273,71 @@ def test_an_exception_keeps_its_type(error):
     assert type(masked) is type(error)
     assert "[EMAIL_" in text and ADA not in text + repr(masked) + repr(vars(masked))
     assert ADA in "".join(traceback.format_exception(error))
+
+
+@dataclasses.dataclass(frozen=True)
+class Declined(Exception):
+    detail: object
+
+    def __repr__(self):
+        return "Declined"
+
+    __str__ = __repr__
+
+
+@pytest.mark.parametrize(
+    ("detail", "read"),
+    [
+        (ADA, lambda held: held),
+        (Record(ADA), lambda held: held.contact),
+        (Model(contact=ADA), lambda held: held.contact),
+        (Unprintable([Record(ADA)]), lambda held: held._contact[0].contact),
+        (Opaque(), str),
+        (Record(Declined(ADA)), lambda held: held.contact.detail),
+        (linked("__cause__"), lambda held: held.__cause__.args[0]),
+    ],
+)
+@pytest.mark.parametrize("place", ["detail", "_private", "__notes__", "args"])
+def test_what_an_exception_holds_is_masked(detail, read, place):
+    error = Declined(None)
+    object.__setattr__(error, place, (detail,))
+    masked = raised(error)
+    assert type(masked) is Declined
+    assert shape(read(getattr(masked, place)[0])).endswith("<EMAIL>")
+    assert ADA in read(getattr(error, place)[0])
+
+
+def test_an_exceptions_attribute_is_masked_by_its_name():
+    error = ValueError("failed")
+    error.password, error.status = "letmein", 401
+    assert shape(str(vars(raised(error)))) == "{'password': '<SECRET>', 'status': 401}"
+
+
+@pytest.mark.parametrize("contact", [ADA, "nobody"])
+def test_an_exception_that_leads_back_to_itself(contact):
+    error = ValueError("failed")
+    error.job = types.SimpleNamespace(error=error, contact=contact, rows=iter([]))
+    masked = raised(error)
+    assert masked.job.error is masked and masked.job.contact == mask(contact)
+    assert (masked is error) == (contact != ADA)
+
+
+@pytest.mark.parametrize("body", [ADA, "nobody"])
+def test_an_http_clients_error_keeps_its_type_and_response(body):
+    requests = pytest.importorskip("requests")
+    response = requests.Response()
+    response.status_code, response._content = 404, body.encode()
+    response.connection = requests.adapters.HTTPAdapter()
+    masked = raised(requests.HTTPError("404", response=response))
+    assert type(masked) is requests.HTTPError
+    assert (masked.response.status_code, masked.response.text) == (404, mask(body))
+
+
+def test_the_input_that_a_validation_error_does_not_print():
+    with pytest.raises(pydantic.ValidationError) as caught:
+        pydantic.TypeAdapter(int).validate_python(f"{'x ' * 50}{ADA}{' x' * 50}")
+    assert ADA not in str(caught.value)
+    assert type(raised(caught.value)) is ToolError
 
 
 def test_a_clean_exception_is_the_same_object():
