@@ -1,10 +1,18 @@
 """Options that several commands share."""
 
+from __future__ import annotations
+
 import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import click
 
 from airlock.core.ports import Store
+from airlock.core.spelling import did_you_mean
+
+if TYPE_CHECKING:
+    from airlock.policy.model import SecurityPolicy
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 roles = click.option("--role", "roles", multiple=True, help="A role of the caller; repeatable.")
@@ -35,6 +43,15 @@ audit_arguments = click.option(
     callback=_needs_trail,
     help="Record masked arguments in the trail, for learn and diff.",
 )
+
+
+def warn_of_unknown_roles(policy: SecurityPolicy | None, held: Iterable[str]) -> None:
+    """Not an error, as a condition may ask for a role that the policy does not declare."""
+    known = dict(policy.roles) if policy else {}
+    for role in dict.fromkeys(held) if policy else ():
+        if role not in known:
+            advice = did_you_mean(role, known)
+            click.echo(f"airlock: the policy has no role {role!r}.{advice}", err=True)
 
 
 def existing_store(url: str) -> Store:

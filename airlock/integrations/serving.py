@@ -15,7 +15,6 @@ from mcp.shared.exceptions import MCPError
 
 from airlock import replies
 from airlock.approvals.request import ApprovalRequest
-from airlock.core.call import Call
 from airlock.core.claims import Swap
 from airlock.core.context import AirlockContext
 from airlock.core.errors import Pause, is_control_flow
@@ -23,15 +22,13 @@ from airlock.core.response import AirlockResponse
 from airlock.integrations.adapter import Adapter
 from airlock.integrations.entries import Entry
 from airlock.integrations.exchange import Exchange
+from airlock.mcp import elicitation, schemas
 from airlock.mcp.contents import Contents
-from airlock.mcp.jsonrpc import Message, member
+from airlock.mcp.elicitation import APPROVAL, needs_input
+from airlock.mcp.jsonrpc import Message
 from airlock.mcp.protocol import HANDSHAKE_REVISIONS, error_result
-from airlock.mcp.schemas import widened
 
 Request = ServerRequestContext[Any, Any]
-
-_OURS = "airlock-approval"  # our key among `inputRequests`, and the start of our `requestState`
-_NO_FIELDS = {"type": "object", "properties": {}}
 
 
 def is_stateless(request: Request) -> bool:
@@ -45,7 +42,7 @@ def caller(adapter: Adapter, request: Request | None) -> AirlockContext:
         return adapter.caller(adapter.own_session, user)  # not HTTP: there is one client
     connection = request.session._connection
     if request.request is None:
-        return adapter.caller(connection.state.setdefault(_OURS, os.urandom(12).hex()), user)
+        return adapter.caller(connection.state.setdefault(APPROVAL, os.urandom(12).hex()), user)
     return adapter.caller(connection.session_id or user, user)
 
 
@@ -65,10 +62,10 @@ class ServerCall(Exchange):
         """Ask the request's client where a call needs approval. Gives the tool's own `params`."""
         self.rpc, params = request, request.params or {}
         self._loop = asyncio.get_running_loop() if can_wait else None
-        if (state := str(params.get("requestState"))).startswith(_OURS):
+        if (state := str(params.get("requestState"))).startswith(APPROVAL):
             params = dict(params)
-            self._state = json.loads(state.removeprefix(_OURS))
-            self._answer = self._state.get("answer") or member(params, "inputResponses", _OURS)
+            self._state = json.loads(state.removeprefix(APPROVAL))
+            self._answer = self._state.get("answer") or elicitation.answer_in(params)
             del params["requestState"]
             if "answer" not in self._state:
                 params.pop("inputResponses", None)
@@ -85,13 +82,8 @@ class ServerCall(Exchange):
             raise
         except Pause:
             assert self._question
-            form = {"message": _prompt(self._question), "requestedSchema": _NO_FIELDS}
-            return {
-                "resultType": "input_required",
-                "inputRequests": {_OURS: {"method": "elicitation/create", "params": form}},
-                "requestState": self._seal(round=_round(self._params)),
-            }
-        if self._question and _needs_input(result):
+            return elicitation.interim(self._question, self._seal(round=_round(self._params)))
+        if self._question and needs_input(result):
             return result | {"requestState": self._seal(round=_round(result), answer=self._answer)}
         return result
 
@@ -99,7 +91,7 @@ class ServerCall(Exchange):
         return error_result(refusal, self._is_stateless)
 
     def open(self, reply: Message) -> list[Any]:
-        if _needs_input(reply):
+        if needs_input(reply):
             replies.release(self)  # the call comes again with the input, and is charged then
         self._contents = Contents(reply)
         return self._contents.values
@@ -130,9 +122,8 @@ class ServerCall(Exchange):
     def approver(self) -> Callable[..., Any] | None:  # type: ignore[override]
         if not (self.rpc and (capabilities := self.rpc.session.client_capabilities)):
             return None
-        if not (modes := capabilities.elicitation) or (
-            modes.url is not None and modes.form is None
-        ):
+        modes = capabilities.elicitation
+        if not (modes and elicitation.takes_forms(modes.model_dump(exclude_none=True))):
             return None
         if self._is_stateless:
             return self._ask_in_next_round
@@ -140,7 +131,8 @@ class ServerCall(Exchange):
 
     async def _ask_now(self, question: ApprovalRequest) -> bool:
         assert self.rpc and self._loop
-        asking = self.rpc.session.elicit_form(_prompt(question), _NO_FIELDS, self.rpc.request_id)
+        form, session = elicitation.form(question), self.rpc.session
+        asking = session.elicit_form(form["message"], form["requestedSchema"], self.rpc.request_id)
         # A decorated function asks from a worker thread.
         answer = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asking, self._loop))
         return answer.action == "accept"
@@ -148,7 +140,9 @@ class ServerCall(Exchange):
     def _ask_in_next_round(self, question: ApprovalRequest) -> bool:
         self._question, services = question, self.route.services
         if self._answer and self._state["question"] == _identity(question):
-            use = Swap((_OURS, self._state["nonce"]), None, b"used", services.config.approval_ttl)
+            use = Swap(
+                (APPROVAL, self._state["nonce"]), None, b"used", services.config.approval_ttl
+            )
             if services.store.reserve([use], services.now()) is None:
                 return self._answer.get("action") == "accept"
         raise Pause
@@ -156,11 +150,7 @@ class ServerCall(Exchange):
     def _seal(self, **state: Any) -> str:
         assert self._question
         state.update(question=_identity(self._question), nonce=os.urandom(12).hex())
-        return _OURS + json.dumps(state)
-
-
-def _needs_input(result: Message) -> bool:
-    return result.get("resultType") == "input_required"
+        return APPROVAL + json.dumps(state)
 
 
 def _round(message: Mapping[str, Any]) -> Message:
@@ -171,17 +161,8 @@ def _identity(question: ApprovalRequest) -> list[str]:
     return [question.binding, *question.rules]
 
 
-def _prompt(question: ApprovalRequest) -> str:
-    return f"Airlock: allow this call?\n{question.describe()}"
-
-
 def masked_schema(entry: Entry, context: AirlockContext, schema: Message | None) -> Message | None:
-    """An output schema that the tool's results still fit when they are masked."""
-    call = Call(entry.tool, context, {})
-    masker, services = entry.select(call).masker, entry.services
-    config = services.config_for(*services.policies_for(call.context))
-    if schema is None or config.max_output_chars:
-        return None
-    if not config.sanitize_output:
-        return schema
-    return widened(schema, lambda value: masker.text(call, value) != value)  # type: ignore[no-any-return]
+    """An output schema that the tool's results still fit when they are masked for this caller."""
+    services = entry.services
+    policies = services.policies_for(services.caller(context))
+    return schemas.masked_schema(schema, services.config_for(*policies))

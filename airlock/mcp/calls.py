@@ -6,27 +6,31 @@ import asyncio
 import os
 from typing import TYPE_CHECKING, Any, cast
 
-from airlock import replies
+from airlock import replies, telemetry
 from airlock.core.call import Call
-from airlock.core.errors import Refusal
+from airlock.core.errors import DO_NOT_RETRY, Refusal
 from airlock.core.plain import plain
 from airlock.doors import awaiting, raw
-from airlock.mcp import jsonrpc
+from airlock.mcp import decimals, elicitation, jsonrpc
 from airlock.mcp.contents import Contents
+from airlock.mcp.elicitation import APPROVAL
 from airlock.mcp.exchange import Exchange
 from airlock.mcp.headers import check_mirrors
 from airlock.mcp.jsonrpc import INVALID_PARAMS, Fault, Message, member, success
 from airlock.mcp.protocol import CAPABILITIES, error_result, meta_of
 from airlock.mcp.upstream import Unanswered
+from airlock.stores.memory import MemoryStore
 
 if TYPE_CHECKING:
     from airlock.approvals.request import ApprovalRequest
     from airlock.arguments.schema import SchemaParameters
+    from airlock.assembly.route import Route
+    from airlock.core.response import AirlockResponse
     from airlock.mcp.catalog import Entry
     from airlock.mcp.session import Session
 
 _PARAMS = frozenset({"name", "arguments"})
-_APPROVAL = "airlock-approval"  # our key among `inputRequests`, and the start of our `requestState`
+_STRICTNESS = ("allow", "ask", "deny")
 
 
 class ServerError(Exception):
@@ -52,7 +56,10 @@ class ToolCall:
         if exchange.headers is not None:
             check_mirrors(exchange.headers, exchange.message, entry.definition)
         route = entry.route
-        call = Call(route.tool, exchange.context, self._params.get("arguments"))
+        sent = self._params.get("arguments")
+        if decimals.has_long(sent):
+            sent = await self._stricter(route, sent, decimals.as_exact(sent))
+        call = Call(route.tool, exchange.context, sent)
         call.execute = self._execute
         call.approver = self._approve if self._can_ask() else None
         if pipeline := await awaiting.admit(route, call):
@@ -64,29 +71,41 @@ class ToolCall:
                 await awaiting.finish(pipeline, call, pipeline.run)
         return await self._respond(call)
 
+    async def _stricter(self, route: Route, *readings: Any) -> Any:
+        """One server rounds a long number and another does not, so both readings must pass."""
+        effects = []
+        for reading in readings:
+            pipeline = route.select(call := Call(route.tool, self._exchange.context, reading))
+            effects.append((await awaiting.aside(pipeline, pipeline.check, call)).effect)
+        return readings[effects.index(max(effects, key=_STRICTNESS.index))]
+
     def release(self) -> None:
         """As a hold, it has nothing to give back."""
 
     def settle(self, call: Call) -> None:
         """Flow labels and masks are to see the tool's data, and not MCP's envelope."""
         if call.error is None:
-            self._result = call.result
-            self._contents = Contents(call.result)
+            kept = call.result
+            self._result = jsonrpc.decode(kept) if type(kept) is bytes else kept
+            self._contents = Contents(self._result)
             call.result = self._contents.values
 
-    async def _execute(self, call: Call) -> Message:
+    async def _execute(self, call: Call) -> Message | bytes:
         exchange = self._exchange
         exchange.timed = call.tool.facts.timeout is not None
         arguments = cast("SchemaParameters", call.tool.parameters).keywords(call)
+        if decimals.has_long(sent := self._params.get("arguments")):
+            arguments = decimals.put_back(arguments, sent)
         response = await self._forward(self._params, arguments)
-        while exchange.stateless and _needs_input(response):
+        while exchange.stateless and elicitation.needs_input(member(response, "result")):
             await self._relay_round(call, response)
             response = await self._forward(exchange.params, arguments)
         result = member(response, "result")
         if "error" in response or result.get("isError"):
             self._failure = response
             raise ServerError(*Contents(result or member(response, "error")).values)
-        return result
+        # `once` would keep a long number as a double.
+        return jsonrpc.encode(result) if decimals.has_long(result) else result
 
     async def _forward(self, params: Message, arguments: Message) -> Message:
         exchange = self._exchange
@@ -104,6 +123,7 @@ class ToolCall:
     async def _relay_round(self, call: Call, response: Message) -> None:
         session = self._session
         response = await session.outlet.mask(response, call)
+        await session.relayed()
         try:
             async with asyncio.timeout(session.toolbox.config.approver_timeout):
                 await session.rounds.next(self._exchange, response["result"])
@@ -118,8 +138,8 @@ class ToolCall:
             raise call.error
         if call.refusal is None and self._failure:
             response = await self._session.outlet.mask(self._failure, call)
-        elif call.refusal or call.error:
-            return success(error_result(replies.response(call), stateless))
+        elif call.refusal is not None or call.error is not None:
+            return success(error_result(self._truthful(replies.response(call)), stateless))
         else:
             self._session.outlet.put_back(self._contents, call.result)
             response = success(self._result)
@@ -128,6 +148,19 @@ class ToolCall:
         if call.stripped and type(content := member(response, "result").get("content")) is list:
             content.append({"type": "text", "text": replies.response(call).fix_hints[-1]})
         return response
+
+    def _truthful(self, refusal: AirlockResponse) -> AirlockResponse:
+        """Nobody can decide a request that waits in this process's memory."""
+        services = self._session.toolbox.guard.services
+        if refusal.code == "approval_required" and isinstance(services.store, MemoryStore):
+            record, request = services.approvals.find(refusal.pop("approval_id", ""))
+            if record and request:
+                services.approvals.withdraw(record, request)
+            remedy = "start the proxy with --store sqlite:///FILE, and use airlock approvals"
+            telemetry.warn("nobody_to_ask", rule=refusal.rule, remedy=remedy)
+            hint = "Nobody can be asked for approval until airlock proxy is started with --store."
+            refusal["fix_hints"][-1:] = hint, DO_NOT_RETRY
+        return refusal
 
     async def _unknown(self, name: str, tools: dict[str, Entry]) -> Fault:
         session, context = self._session, self._exchange.context
@@ -142,39 +175,26 @@ class ToolCall:
         capabilities = self._session.capabilities
         if self._exchange.stateless:
             capabilities = member(meta_of(self._exchange.message), CAPABILITIES)
-        modes = capabilities.get("elicitation")
-        return type(modes) is dict and ("form" in modes or "url" not in modes)
+        return elicitation.takes_forms(capabilities.get("elicitation"))
 
     async def _approve(self, request: ApprovalRequest) -> bool:
         session, exchange = self._session, self._exchange
-        form = {
-            "message": f"Airlock: allow this call?\n{request.describe()}",
-            "requestedSchema": {"type": "object", "properties": {}},
-        }
         if exchange.stateless:
-            interim = {
-                "resultType": "input_required",
-                "inputRequests": {_APPROVAL: {"method": "elicitation/create", "params": form}},
-                "requestState": f"{_APPROVAL}-{os.urandom(24).hex()}",
-            }
+            interim = elicitation.interim(request, f"{APPROVAL}-{os.urandom(24).hex()}")
             answer: Message = {}
             while not answer:
                 await session.rounds.next(exchange, interim)
-                answer = member(exchange.params, "inputResponses", _APPROVAL)
+                answer = elicitation.answer_in(exchange.params)
             # The progress token and the trace are now those of the retry.
             self._params = self._params | {"_meta": meta_of(exchange.message)}
         else:
-            asked = jsonrpc.request("elicitation/create", form)
+            asked = jsonrpc.request(elicitation.ELICIT, elicitation.form(request))
             answer = member(await session.ask(asked, exchange), "result")
         return answer.get("action") == "accept"
 
 
-def _needs_input(response: Message) -> bool:
-    return member(response, "result").get("resultType") == "input_required"
-
-
 def _without_our_round(params: Message) -> dict[str, Any]:
     """An answer that continues no waiting call, being stale, used or forged, counts for nothing."""
-    if _APPROVAL not in member(params, "inputResponses"):
+    if APPROVAL not in member(params, "inputResponses"):
         return params
     return {key: v for key, v in params.items() if key not in ("inputResponses", "requestState")}

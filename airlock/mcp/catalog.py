@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, cast
 from airlock import telemetry
 from airlock.arguments import from_schema
 from airlock.assembly.route import DeadEnd, Route
-from airlock.core.call import Call
-from airlock.core.context import ANONYMOUS, AirlockContext
+from airlock.core.context import AirlockContext
 from airlock.core.errors import DO_NOT_RETRY, Refusal, SetupError
 from airlock.core.tool import Tool
 from airlock.doors.raw import any_arguments
@@ -22,7 +21,7 @@ from airlock.mcp.exchange import Exchange
 from airlock.mcp.jsonrpc import Message, member
 from airlock.mcp.pins import Pins
 from airlock.mcp.protocol import envelope_of
-from airlock.mcp.schemas import widened
+from airlock.mcp.schemas import masked_schema
 from airlock.mcp.upstream import Tasks, Upstream, items_of, list_all
 
 if TYPE_CHECKING:
@@ -56,15 +55,10 @@ class Entry:
     @cached_property
     def listed(self) -> Message:
         """The definition that a client sees."""
-        shown, config = dict(self.definition), self.toolbox.config
+        shown = dict(self.definition)
         shown.setdefault("inputSchema", {"type": "object"})  # or a client rejects the whole list
-        if config.max_output_chars:  # a result that is cut fits no schema
-            shown.pop("outputSchema", None)
-        elif config.sanitize_output and "outputSchema" in shown:
-            masker, call = self.toolbox.masker, Call(self.route.tool, ANONYMOUS, {})
-            shown["outputSchema"] = widened(
-                shown["outputSchema"], lambda value: masker.text(call, value) != value
-            )
+        if output := masked_schema(shown.pop("outputSchema", None), self.toolbox.config):
+            shown["outputSchema"] = output
         return shown
 
 

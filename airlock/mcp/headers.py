@@ -71,7 +71,7 @@ def _agrees(sent: str, value: object) -> bool:
             sent = b64decode(encoded[1], validate=True).decode()
         elif not sent.isascii():
             return False
-        is_number = type(value) in (int, float)
+        is_number = type(value) is int or isinstance(value, float)
         return value is not None and (sent == _text(value) or (is_number and float(sent) == value))
     except ValueError:
         return False

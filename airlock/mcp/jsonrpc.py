@@ -11,6 +11,7 @@ from typing import Any
 import pydantic_core
 
 from airlock.core.config import MIB
+from airlock.mcp import decimals
 
 Message = dict[str, Any]
 
@@ -22,6 +23,8 @@ INTERNAL_ERROR = -32603
 
 LARGEST_MESSAGE = 64 * MIB
 _END = 256  # bytes kept from each end of a message that cannot be read, to find its id
+_SHORT = 2000  # bytes; json reads so few sooner than they could be searched for decimals
+_parse = json.JSONDecoder(parse_float=decimals.read_number).decode
 
 _MEMBERS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 _ID = rb'"id"\s*:\s*(-?\d{1,20}|"[ !#-\[\]-~]*")\s*'
@@ -62,10 +65,13 @@ def is_id(value: object) -> bool:
     return type(value) in (str, int)
 
 
-# pydantic_core is several times faster than json, which is left with what that refuses: half of a
-# surrogate pair (as JavaScript leaves when it cuts a text), deep nesting, a byte order mark.
+# pydantic_core is several times faster than json, which is left with what that rounds or refuses:
+# decimals, half of a surrogate pair (as JavaScript leaves when it cuts a text), deep nesting, a
+# byte order mark.
 def encode(message: Message | list[Message]) -> bytes:
     """One line of ASCII, so that no reader can split it elsewhere."""
+    if decimals.has_long(message):
+        return decimals.spelt_out(message).encode() + b"\n"
     with suppress(ValueError):
         if (line := pydantic_core.to_json(message)).isascii():
             return line + b"\n"
@@ -74,10 +80,13 @@ def encode(message: Message | list[Message]) -> bytes:
 
 def decode(data: bytes) -> Any:
     """The JSON value in `data`, or the `Fault` that stands for it."""
-    with suppress(ValueError):
-        return pydantic_core.from_json(data, cache_strings="keys")
+    if len(data) > _SHORT:
+        with suppress(ValueError):
+            value = pydantic_core.from_json(data, cache_strings="keys")
+            if not decimals.holds(value, float):
+                return value
     try:
-        return json.loads(data)
+        return _parse(data.decode(errors="surrogatepass").removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return Fault(PARSE_ERROR, "The message is not valid JSON.", id=_find_id(data))
 

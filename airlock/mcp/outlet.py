@@ -31,10 +31,10 @@ class Outlet:
 
     async def mask(self, message: Message, call: Call, source: str | None = None) -> Message:
         if self._toolbox.blocking:
-            return await asyncio.to_thread(self.mask_now, message, call, source)
-        return self.mask_now(message, call, source)
+            return await asyncio.to_thread(self._mask, message, call, source)
+        return self._mask(message, call, source)
 
-    def mask_now(self, message: Message, call: Call, source: str | None = None) -> Message:
+    def _mask(self, message: Message, call: Call, source: str | None = None) -> Message:
         """Uses up `message`. With `source`, flow takes it for untrusted content from there."""
         toolbox = self._toolbox
         contents = Contents(body := {key: message[key] for key in message if key not in _FRAME})

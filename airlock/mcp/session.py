@@ -19,7 +19,7 @@ from airlock.mcp.outlet import Outlet, stand_in
 from airlock.mcp.protocol import CANCELLED, SUBSCRIPTION, TOOLS_CHANGED
 from airlock.mcp.rounds import Rounds
 from airlock.mcp.server import Listener, Server
-from airlock.mcp.upstream import Declined, Upstream
+from airlock.mcp.upstream import Declined, Tasks, Upstream
 
 _MOST_IN_FLIGHT = 20_000
 _LARGEST_BATCH = 1000
@@ -53,6 +53,8 @@ class Session:
         self._send = send
         self._ids = itertools.count(1)
         self._questions: dict[Any, asyncio.Future[Message]] = {}
+        self._relays = Tasks()  # the server's own messages, until they are passed on
+        self._turn = asyncio.Lock()  # keeps them in order, as it serves its waiters so
 
     def receive(self, value: Any, channel: Channel) -> Exchange | None:
         """Take a message or a batch. What goes on is what was parsed, never the client's bytes."""
@@ -81,6 +83,12 @@ class Session:
         self._tell(message | {"id": id}, exchange)
         return answer
 
+    async def relayed(self) -> None:
+        """Wait for what the server has sent so far, which its answer must not overtake."""
+        if self._relays:
+            async with self._turn:
+                pass
+
     def announce_reload(self) -> None:
         self.catalog.expire()
         if self.revision:
@@ -94,7 +102,8 @@ class Session:
         tasks = [exchange.task for exchange in self.exchanges]
         for task in tasks:
             task.cancel()
-        await asyncio.gather(*tasks, self.catalog.chores.cancel(), return_exceptions=True)
+        chores = self.catalog.chores.cancel(), self._relays.cancel()
+        await asyncio.gather(*tasks, *chores, return_exceptions=True)
         await self.upstream.close()
 
     def _receive_one(self, value: Any, channel: Channel) -> Exchange | None:
@@ -140,6 +149,7 @@ class Session:
                 response = await self._respond(exchange)
             except Declined as declined:
                 response = await self.outlet.mask(declined.response(), stand_in(exchange.context))
+            await self.relayed()
             exchange.answer(response)
         except Fault as fault:
             exchange.answer(fault.response())
@@ -182,22 +192,28 @@ class Session:
         if message is None:  # it was lost, and may come back with other tools
             self.catalog.expire()
             return
-        method = message["method"]
-        if method == TOOLS_CHANGED:
+        if message["method"] == TOOLS_CHANGED:
             self.catalog.expire()
+        if "id" in message:
+            server.expect(message["id"], self._relays.start(self._relay(message, exchange)))
+        elif len(self._relays) < _MOST_IN_FLIGHT:
+            self._relays.start(self._relay(message, exchange))
+
+    async def _relay(self, message: Message, exchange: Exchange | None) -> Message:
+        """Pass on a server's own message. Gives the answer, if it is a request."""
         try:
-            # Here and now, so that it keeps its place among the server's messages.
-            message = self.outlet.mask_now(message, stand_in(self.context))
-            if "id" not in message:
-                self._tell(message, exchange)
-            elif self.revision is None:
-                raise Fault(INVALID_REQUEST, "Without a handshake a client takes no requests.")
-            else:
-                server.expect(message["id"], self.ask(message, exchange))
+            async with self._turn:
+                shown = await self.outlet.mask(message, stand_in(self.context))
+                if "id" not in message:
+                    self._tell(shown, exchange)
+                    return {}
+                if self.revision is None:
+                    raise Fault(INVALID_REQUEST, "Without a handshake a client takes no requests.")
+                answer = self.ask(shown, exchange)
         except Exception as error:
-            telemetry.warn_of_fault("message_withheld", error, method=method)
-            if "id" in message:
-                server.send(Fault(INTERNAL_ERROR, "It was withheld.").response(message["id"]))
+            telemetry.warn_of_fault("message_withheld", error, method=message["method"])
+            return Fault(INTERNAL_ERROR, "It was withheld.").response()
+        return await answer
 
     def _tell(self, message: Message, exchange: Exchange | None) -> None:
         (exchange.channel.send if exchange and exchange.channel else self._send)(message)

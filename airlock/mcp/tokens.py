@@ -83,6 +83,7 @@ class Tokens:
             raise SetupError(f"{self._file}: two entries have the same token.")
         key: Any = self._key(settings.jwt) if settings.jwt else None
         self._static, self._jwt, self._jwt_key = static, settings.jwt, key
+        self.roles = [role for each in settings.tokens for role in each.roles]
         self.issuer = settings.jwt.issuer if settings.jwt else None
         self.blocking = isinstance(key, jwt.PyJWKClient)  # whether `caller` may fetch keys
 

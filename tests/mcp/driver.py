@@ -96,9 +96,10 @@ class Proxy:
     def url(self):
         return eventually(lambda: re.search(r"serving (\S+)\n", self.log))[1]
 
-    def received(self, method="tools/call"):
+    def received(self, method="tools/call", number=float):
         """The messages of this method that have reached the server."""
-        messages = map(json.loads, self._received.read_bytes().split(b"\n")[:-1])
+        lines = self._received.read_bytes().split(b"\n")[:-1]
+        messages = (json.loads(line, parse_float=number) for line in lines)
         return [message for message in messages if message.get("method") == method]
 
     def write(self, message):
@@ -106,8 +107,8 @@ class Proxy:
         self.process.stdin.write(line + b"\n")
         self.process.stdin.flush()
 
-    def read(self):
-        return json.loads(self._lines.get(timeout=PATIENCE))
+    def read(self, number=float):
+        return json.loads(self._lines.get(timeout=PATIENCE), parse_float=number)
 
     def start(self, method, /, **params):
         self.write(rpc(method, id := f"r{next(self._ids)}") | {"params": params})

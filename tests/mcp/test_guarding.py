@@ -4,14 +4,17 @@ import base64
 import json
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import jsonschema_rs
 import pytest
 
+from airlock import AirlockConfig
 from airlock.sandbox.local import LocalSandbox
-from tests.mcp.driver import SERVERS, envelope, eventually, refusal, said
+from tests.mcp.driver import SERVERS, envelope, eventually, refusal, rpc, said
 from tests.support import unavailable
 
 ADDRESS = "ada@example.com"
@@ -94,6 +97,59 @@ def test_notifications_and_questions_are_masked(proxy):
     assert json.dumps(proxy.others).count("[EMAIL_") == 3
 
 
+def test_a_notification_that_waits_for_the_store_stops_nothing_and_keeps_its_place(start, tmp_path):
+    proxy = start("--store", f"sqlite:///{tmp_path}/state.db").greet()
+    notes = [{"method": "notifications/message", "params": {"data": x}} for x in (ADDRESS, "next")]
+    with closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.execute("BEGIN IMMEDIATE")
+        id = proxy.start("vendor/reply", first=notes, result={})
+        eventually(lambda: proxy.received("vendor/reply"))
+        for _ in range(50):  # the proxy answers these itself
+            proxy.write(b"{")
+            assert proxy.read().get("error", {}).get("code") == -32700
+    proxy.response(id)
+    first, second = (each["params"]["data"] for each in proxy.others)
+    assert second == "next"
+    proxy.call("echo", text=first)
+    assert proxy.received()[-1]["params"]["arguments"] == {"text": ADDRESS} != {"text": first}
+
+
+def test_long_numbers_cross_unchanged_and_pass_no_limit_by_rounding(start):
+    policy = """
+default: allow
+tools: {raw: {once: [line]}}
+rules:
+  - {id: much, deny: pay, when: args.amount > 100}
+  - {id: little, deny: pay, when: args.amount <= 1}
+"""
+    proxy, long = start(policy=policy).greet(), "3.141592653589793238462643383279"
+
+    def send(method, number, **params):
+        proxy.write(json.dumps(rpc(method, "n", **params)).replace('"N"', number).encode())
+        return proxy.read(number=str)
+
+    def pay(amount):
+        return send("tools/call", amount, name="pay", arguments={"amount": "N"})
+
+    assert refusal(pay("100.00000000000000000001"))["rule"] == "much"
+    assert refusal(pay("1.00000000000000000001"))["rule"] == "little"  # as a server may round it
+    assert refusal(pay("1e400"))["code"] == "invalid_arguments"
+    allowed = [long, "99.99999999999999999999"]
+    for amount in allowed:
+        pay(amount)
+    assert [c["params"]["arguments"]["amount"] for c in proxy.received(number=str)] == allowed
+
+    send("vendor/reply", long, result={}, x=["N"])
+    assert proxy.received("vendor/reply", str)[0]["params"]["x"] == [long]
+    result = f'{{"content": [], "structuredContent": {{"pi": {long}, "by": "{ADDRESS}"}}}}'
+    line = f'{{"jsonrpc": "2.0", "id": ID, "result": {result}}}'
+    for _ in ("run", "replayed"):
+        shown = send("tools/call", "", name="raw", arguments={"line": line})
+        assert shown["result"]["structuredContent"]["pi"] == long
+        assert ADDRESS not in json.dumps(shown)
+    assert len(proxy.received()) == 3
+
+
 def test_masked_results_fit_the_output_schema_that_the_client_sees(proxy):
     tools = {tool["name"]: tool for tool in proxy.request("tools/list")["result"]["tools"]}
     data = {"email": ADDRESS, "card_number": 4111111111111111, "count": 2}
@@ -144,6 +200,27 @@ def test_a_policy_that_tightens_while_the_person_decides_refuses(start):
 
 def test_the_caller_is_not_asked_where_the_rule_names_approvers(asking):
     assert refusal(asking.call("drop", table="a"))["code"] == "approval_required"
+
+
+def test_without_a_store_no_approval_is_promised(asking):
+    for table in range(AirlockConfig().max_pending_approvals + 1):
+        refused = refusal(asking.call("drop", table=str(table)))
+    assert (refused["code"], refused["rule"]) == ("approval_required", "tables")
+    assert "approval_id" not in refused
+    assert "--store" in refused["fix_hints"][0]
+    assert "waits" not in json.dumps(refused)
+    assert "--store" in asking.log
+
+
+def test_a_role_that_the_policy_lacks_is_named(start, tmp_path):
+    (tokens := tmp_path / "tokens.yaml").write_text(
+        "version: 1\ntokens: [{env: TOKEN, user: ada, roles: [manager, manger]}]"
+    )
+    by_option = start("--role", "manager", "--role", "manger", policy=ASK).greet()
+    by_token = start("--listen", "0", "--tokens", tokens, policy=ASK, TOKEN="t" * 20)
+    assert by_token.url
+    for proxy in (by_option, by_token):
+        assert re.findall("no role .*", proxy.log) == ["no role 'manger'. Did you mean 'manager'?"]
 
 
 def test_a_stateless_approval_is_for_one_call_with_those_arguments(start):

@@ -1,7 +1,13 @@
 import base64
 import json
 import time
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from typing import Annotated
 
+import jsonschema_rs
 import jwt
 import pytest
 from click.testing import CliRunner
@@ -9,8 +15,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel, Field, TypeAdapter
 
-from airlock import mask
+from airlock import AirlockConfig, mask
 from airlock.cli import main
 from airlock.core.errors import SetupError
 from airlock.mcp import jsonrpc
@@ -18,6 +25,7 @@ from airlock.mcp.contents import Contents
 from airlock.mcp.discovery import list_tools
 from airlock.mcp.endpoints import read_servers
 from airlock.mcp.pins import Pins
+from airlock.mcp.schemas import masked_schema
 from airlock.mcp.site import Site
 from airlock.mcp.tokens import Tokens
 from tests.mcp.driver import SCRIPTED
@@ -178,12 +186,84 @@ def test_a_servers_file_with_the_comments_that_vs_code_allows(tmp_path):
     assert read_servers(str(file))["a"].command == ["sh", "http://x/*", "*/,]", '"//']
 
 
+@pytest.mark.parametrize("padding", [0, 5000])
 @pytest.mark.parametrize(
-    "text", ["123456789012345678901234567890", "1e+23", '"\\u2028\\ud83d"', "[" * 300 + "]" * 300]
+    "text",
+    [
+        *("123456789012345678901234567890", "1e+23", "0.1", "0.30000000000000004", "-0.0"),
+        *("0.10000000000000001", "9007199254740993.0", "1e400", "-1E-400", "4.9e-324"),
+        '{"\\u00e9\\"": [true, null, 3.141592653589793238462643383279, {}]}',
+        '"\\u2028\\ud83d"',
+        "[" * 300 + "]" * 300,
+        "[" * 300 + "1.00000000000000000001" + "]" * 300,
+    ],
+    ids=lambda text: text[:30],
 )
-def test_values_cross_unchanged_and_as_ascii(text):
-    line = jsonrpc.encode({"result": jsonrpc.decode(text.encode())})
-    assert json.loads(line.decode("ascii")) == {"result": json.loads(text)}
+def test_values_cross_unchanged_and_as_ascii(text, padding):
+    sent = f'{{"result": {text}, "padding": "{"x" * padding}"}}'
+    line = jsonrpc.encode(jsonrpc.decode(sent.encode())).decode("ascii")
+    assert json.loads(line, parse_float=Decimal) == json.loads(sent, parse_float=Decimal)
+
+
+CARD = 4111111111111111
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+class Count(BaseModel):
+    n: int
+
+
+class Setting(BaseModel):
+    name: str
+    value: int
+
+
+class Table(BaseModel):
+    columns: list[str]
+    rows: list[list[int]]
+
+
+class Account(BaseModel):
+    card: Count
+    visits: Count
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (dict[str, int], {"card_number": CARD}),
+        (dict[str, list[float] | None], {"card_number": [CARD]}),
+        (dict[str, Count], {"card": {"n": CARD}}),
+        (dict[str, Colour], {"password": "red"}),
+        (dict[str, date], {"password": "2027-01-04"}),
+        (dict[Annotated[str, Field(pattern="^c")], int], {"card_number": CARD}),
+        (Setting, {"name": "card_number", "value": CARD}),
+        (Table, {"columns": ["n", "card_number"], "rows": [[1, CARD]]}),
+        (Account, {"card": {"n": CARD}, "visits": {"n": 1}}),
+        ({"unevaluatedProperties": {"type": "integer"}}, {"card_number": CARD}),
+        (
+            {"dependencies": {"a": {"properties": {"card": {"const": CARD}}}}},
+            {"a": 1, "card": CARD},
+        ),
+    ],
+)
+def test_a_masked_result_fits_the_widened_schema(kind, value):
+    schema = kind if type(kind) is dict else TypeAdapter(kind).json_schema()
+    fits = partial(jsonschema_rs.is_valid, validate_formats=True)
+    shown = masked_schema(schema, AirlockConfig())
+    assert fits(schema, value)
+    assert not fits(schema, mask(value))
+    assert fits(shown, value)
+    assert fits(shown, mask(value))
+
+
+def test_a_schema_is_widened_only_where_masking_reaches():
+    schema = TypeAdapter(list[Count]).json_schema()
+    assert masked_schema(schema, AirlockConfig()) == schema
+    assert masked_schema({"properties": 5}, AirlockConfig()) is None
 
 
 def test_two_proxies_keep_each_others_pins(tmp_path):

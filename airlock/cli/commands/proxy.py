@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from airlock.core.context import AirlockContext
     from airlock.mcp.endpoints import Endpoint
     from airlock.mcp.proxy import Proxy
+    from airlock.policy.model import SecurityPolicy
 
 _FILE = click.Path(dir_okay=False)
 _FOLDER = click.Path(exists=True)
@@ -62,12 +63,14 @@ def command(**given: Any) -> None:
         raise click.UsageError("--timeout must be longer than 0.")
     config = AirlockConfig(audit_arguments=given["audit_arguments"])
     guard = Airlock(config, given["policy"], store=given["store"], audit=given["audit"])
+    policy = guard.services.fixed_policy
+    options.warn_of_unknown_roles(policy, given["roles"])
     pins = Pins(given["pins"])
     with pins.editing():  # a file that cannot be read or made is reported now
         proxy = Proxy(guard, _servers(given), pins, timeout)
     caller = AirlockContext(given["agent"], given["user"], given["workspace"], roles=given["roles"])
     if given["listen"]:
-        _listen(proxy, caller, given)
+        _listen(proxy, policy, caller, given)
     else:
         asyncio.run(serve_stdio(proxy, caller))
 
@@ -102,7 +105,9 @@ def _servers(given: dict[str, Any]) -> Endpoint | dict[str, Endpoint]:
     return confined(one_endpoint(given["program"], given["url"], given["headers"]))
 
 
-def _listen(proxy: Proxy, caller: AirlockContext, given: dict[str, Any]) -> None:
+def _listen(
+    proxy: Proxy, policy: SecurityPolicy | None, caller: AirlockContext, given: dict[str, Any]
+) -> None:
     from airlock.core.errors import missing_extra
     from airlock.mcp.site import Site
 
@@ -115,6 +120,7 @@ def _listen(proxy: Proxy, caller: AirlockContext, given: dict[str, Any]) -> None
             from airlock.mcp.tokens import Tokens
 
             callers = Tokens(given["tokens"])
+            options.warn_of_unknown_roles(policy, callers.roles)
     except ImportError:
         raise missing_extra("http", "--listen") from None
     serve_http(proxy, site, callers)
