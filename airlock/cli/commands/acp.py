@@ -25,5 +25,6 @@ def command(agent: tuple[str, ...], **settings: Any) -> None:
     from airlock.coding.project import Project, Settings, Setup
 
     setup = Setup(Settings(**settings), os.getcwd())
+    options.warn_of_unknown_roles(setup.policy, settings["roles"])
     Project(setup, "acp", "", [os.getcwd()])  # a mistake in set-up shows now, not in a session
     asyncio.run(serve(setup, agent))
