@@ -40,6 +40,10 @@ class Pipeline:
     auditor: Auditor | None
     offered_to: Callable[[AirlockContext], bool]
     waits: bool  # whether some stage always may
+    reading: tuple[Step, ...] = ()  # the first checks, up to the one that validates arguments
+    once: Step | None = None  # among the checks
+    probe: Step | None = None  # among the takes: a breaker's
+    may_ask: bool = False
 
     @property
     def blocking(self) -> bool:

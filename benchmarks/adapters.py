@@ -19,6 +19,7 @@ from benchmarks.harness import Row, microseconds, show
 
 os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", OPENAI_AGENTS_DISABLE_TRACING="1")
 
+ROUNDS = 500  # many and short, so that some are undisturbed on a busy machine
 ARGS = {"order_id": "A1", "amount": 20, "note": "damaged in transit"}
 
 
@@ -37,7 +38,7 @@ def cost(start):
             return
         raise RuntimeError("The coroutine waited.")
 
-    return microseconds(run)
+    return microseconds(run, rounds=ROUNDS, clock=time.perf_counter)
 
 
 def returning(reply):
@@ -111,6 +112,7 @@ async def pydantic_ai(guard):
 
         async def both(hooks):
             await hooks.wrap_tool_validate(ctx, handler=validated, **given)
+            await hooks.before_tool_validate(ctx, **given)
             await hooks.wrap_tool_execute(ctx, handler=result, **given)
 
         times.append(cost(partial(both, hooks)) - cost(partial(both, AbstractCapability())))
@@ -142,11 +144,11 @@ async def mcp_sdk(guard):
 
 async def waiting_cost(start):
     rounds = []
-    for _ in range(15):
-        began = time.process_time()
-        for _ in range(200):
+    for _ in range(ROUNDS):
+        began = time.perf_counter()
+        for _ in range(20):
             await start()
-        rounds.append((time.process_time() - began) / 200 * 1e6)
+        rounds.append((time.perf_counter() - began) / 20 * 1e6)
     return min(rounds)
 
 
@@ -178,10 +180,11 @@ async def fastmcp_less_its_lookup(guard):
 
 
 def rows():
-    decorator = cost(partial(Airlock()(refund), **ARGS)) - cost(partial(refund, **ARGS))
     measures = langchain, openai_agents, pydantic_ai, mcp_sdk, fastmcp, fastmcp_less_its_lookup
     for measure in measures:
         ours = asyncio.run(measure(Airlock()))
+        # After the framework's imports: one of OpenTelemetry adds a test to every call.
+        decorator = cost(partial(Airlock()(refund), **ARGS)) - cost(partial(refund, **ARGS))
         yield Row(f"Adapter: {measure.__name__}", ours, "µs", "the decorator", decorator, 2)
 
 

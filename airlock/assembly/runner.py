@@ -1,5 +1,6 @@
 """How a tool is run: in a sandbox or not, with its time-out and retries."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,11 @@ from airlock.assembly.services import Services
 from airlock.core.call import Call, Run
 from airlock.core.config import AirlockConfig
 from airlock.core.errors import DO_NOT_RETRY, Refusal
-from airlock.core.tool import Tool
+from airlock.core.tool import Kind, Tool
+
+
+class Threaded(Tool):
+    """A plain function that a framework awaits in a thread. To end the wait does not stop it."""
 
 
 def runner(services: Services, tool: Tool, config: AirlockConfig) -> Run:
@@ -21,7 +26,7 @@ def runner(services: Services, tool: Tool, config: AirlockConfig) -> Run:
     if timeout is not None:
         from airlock.limits.timeout import timed
 
-        run = timed(run, tool, timeout)
+        run = timed(run, replace(tool, kind=Kind.SYNC) if type(tool) is Threaded else tool, timeout)
     if services.retry_policy and services.retry_policy.max_retries:
         from airlock.limits.retry import retrying
 

@@ -61,6 +61,7 @@ class Assembly:
             or self.may_ask
             or self.tool.facts.once
         )
+        self.once = services.approvals.effects.stage(self.tool) if self.tool.facts.once else None
         self.look_up: list[Step] = []
         may_forbid = policies or delegated or self._standing_refusal()
         if may_forbid and (self.tool.facts.urls or tool.parameters.blocking):
@@ -69,11 +70,12 @@ class Assembly:
 
     def pipeline(self) -> Pipeline:
         services, facts = self.services, self.tool.facts
-        rehearsal = tuple(self._rehearsal())
+        config = replace(self.config, resolver=assume_public) if self.look_up else self.config
+        reading, rehearsal = tuple(self._reading(config)), tuple(self._rehearsal())
         waits = (services.store, services.auditor, self.masker, self.tool.parameters)
         return Pipeline(
             self.tool,
-            tuple(self._checks()),
+            (*reading, *self._checks(config)),
             rehearsal,
             tuple(self._takes(rehearsal)),
             runner(services, self.tool, self.config),
@@ -83,16 +85,20 @@ class Assembly:
             services.auditor,
             self._offered_to,
             bool(facts.urls) or any(each and each.blocking for each in waits),
+            reading=reading,
+            once=self.once,
+            probe=self.breaker.enter if self.breaker else None,
+            may_ask=self.may_ask,
         )
 
-    def _checks(self) -> Iterator[Step]:
-        services, config = self.services, self.config
-        if self.look_up:
-            config = replace(config, resolver=assume_public)
-        if services.auditor:
+    def _reading(self, config: AirlockConfig) -> Iterator[Step]:
+        if self.services.auditor:
             yield partial(_stamp, self.policy.version if self.policy else "", self.masker)
         yield intake(config)
         yield from self._arguments(config)
+
+    def _checks(self, config: AirlockConfig) -> Iterator[Step]:
+        services = self.services
         if self.delegated:
             yield partial(check_grants, services.shared_store, services.now)
         for policy, rules in zip(self.policies, self.rules, strict=True):
@@ -133,8 +139,8 @@ class Assembly:
             )
         if services.cost_tracker:
             yield services.cost_tracker.claim
-        if tool.facts.once:
-            yield services.approvals.effects.stage(tool)
+        if self.once:
+            yield self.once
 
     def _rehearsal(self) -> Iterator[Step]:
         if self.breaker:
@@ -260,5 +266,5 @@ def dead_end(services: Services, tool: Tool, cause: Exception) -> Pipeline:
         checks = (partial(_stamp, policy.version if policy else "", masker), stop)
     blocking = bool(auditor and auditor.blocking) or services.store.blocking
     return Pipeline(
-        tool, checks, (), (), stop, (), masker, None, auditor, lambda _: False, blocking
+        tool, checks, (), (), stop, (), masker, None, auditor, lambda _: False, blocking, checks
     )

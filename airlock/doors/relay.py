@@ -7,7 +7,6 @@ has already taken or asked.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
@@ -50,12 +49,13 @@ class Screen(Pipeline):
 
     def admit(self, call: Any) -> bool:
         call.screened = True
-        with suppress(Exception):
+        try:
             for check in self.checks:
                 check(call)
-            return True
-        call.restart(call.sent)
-        return super().admit(call)
+        except Exception:
+            call.restart(call.sent)
+            return super().admit(call)
+        return True
 
     def settle(self, call: Any) -> None:
         if call.inner is None:
@@ -93,17 +93,16 @@ class _Second(Route):
 
     def select(self, call: Call) -> Pipeline:
         own = self._route.select(call)
-        checks, first = own.checks, self._first
-        if first.tool.facts.once and _place(self.services.store) == _place(
-            first.route.services.store
-        ):
-            effects = self.services.approvals.effects  # would find the adapter's attempt in doubt
-            checks = tuple(check for check in checks if _owner(check) is not effects)
+        checks, takes, first = own.checks, own.takes, self._first
+        if self._theirs.once and _place(self.services.store) == _place(first.route.services.store):
+            # It would find the adapter's attempt in doubt.
+            checks = tuple(check for check in checks if check is not own.once)
+        if own.probe == self._theirs.probe:  # a breaker that both guards hold has one to give
+            takes = tuple(take for take in takes if take != own.probe)
         return replace(
             own,
             checks=(self._as_sent, *checks, self._leave_out),
-            # A breaker that both guards hold has one probe to give.
-            takes=tuple(take for take in own.takes if take not in self._theirs.takes),
+            takes=takes,
             after=(*own.after, self._share_outcome),
         )
 
@@ -144,10 +143,6 @@ class _Second(Route):
             theirs.flow.label(first, call.error or call.result)
         if call.error is None:
             call.result = theirs.masker.text(first, call.result)
-
-
-def _owner(step: object) -> object:
-    return getattr(getattr(step, "func", step), "__self__", None)
 
 
 def _place(store: Store) -> object:

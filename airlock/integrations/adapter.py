@@ -68,11 +68,12 @@ class Adapter:
         describe: Callable[[Any, Kind], tuple[Any, ...]] = lambda source, kind: source,
     ) -> Entry:
         """`source` is a schema and a function, or what `describe` finds them in. It may change."""
-        known = self._entries.get((name, kind))
-        if known is None or not (known[0] is source or known[0] == source):
+        known, entry = self._entries.get((name, kind), (None, None))
+        is_same = known is source or known == source
+        if entry is None or not is_same or (entry.fault and entry.may_be_repaired):
             entry = Entry(self.guard, name, kind, *describe(source, kind))
-            known = self._entries.put((name, kind), (source, entry))
-        return known[1]
+            self._entries.put((name, kind), (source, entry))
+        return entry
 
     def caller(self, session_id: object, user_id: str | None = None) -> AirlockContext:
         """The host's context, with what the framework knows where the host has said nothing."""
@@ -96,7 +97,7 @@ class Adapter:
         self, entry: Entry, context: AirlockContext, history: Sequence[Any], read: Reader
     ) -> None:
         """Tell flow control what is new in the conversation."""
-        for route in entry.routes_with_flow:
+        for route in entry.routes:
             call = Call(route.tool, context, {})
             if not (history and (flow := route.select(call).flow)):
                 continue
@@ -115,9 +116,7 @@ class Adapter:
     async def catch_up_async(
         self, entry: Entry, context: AirlockContext, history: Sequence[Any], read: Reader
     ) -> None:
-        if not (routes := entry.routes_with_flow):
-            return
-        if any(route.services.store.blocking for route in routes):
+        if any(route.services.store.blocking for route in entry.routes):
             await asyncio.to_thread(self.catch_up, entry, context, history, read)
         else:
             self.catch_up(entry, context, history, read)

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from typing import Any
 from uuid import UUID
-from weakref import WeakSet
 
 import jsonschema_rs
 from pydantic import TypeAdapter, ValidationError
 
-from airlock.approvals.stage import Asking
 from airlock.arguments.schema import SchemaParameters
 from airlock.assembly.route import DeadEnd, Route
-from airlock.core.call import Call, Step
-from airlock.core.config import AirlockConfig, UnknownArgsMode
+from airlock.assembly.runner import Threaded
+from airlock.core.call import Call
 from airlock.core.context import ANONYMOUS, AirlockContext
 from airlock.core.errors import SetupError
 from airlock.core.facts import Facts
-from airlock.core.tool import Kind, Tool
+from airlock.core.tool import Kind, Tool, kind_of
 from airlock.doors import awaiting, raw
 from airlock.doors.relay import First, Screen, vary
 from airlock.guard import Airlock
@@ -42,11 +40,10 @@ def _fits(reader: TypeAdapter[Any], text: str) -> bool:
 
 
 class _Parameters(SchemaParameters):
-    """Judges formats too, and knows its validators, which end the stages that read arguments."""
+    """Judges formats too."""
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
         super().__init__(schema, (), None)
-        self.validators: WeakSet[Step] = WeakSet()
         names = {name for part in objects(self.schema) if type(name := part.get("format")) is str}
         if names & _FORMATS.keys():
             self._compiled = jsonschema_rs.validator_for(
@@ -56,11 +53,6 @@ class _Parameters(SchemaParameters):
                 offline=True,
                 mask="The value",
             )
-
-    def validator(self, mode: UnknownArgsMode, config: AirlockConfig) -> Step:
-        step = super().validator(mode, config)
-        self.validators.add(step)
-        return step
 
 
 class Entry(Route):
@@ -72,45 +64,60 @@ class Entry(Route):
         name: str,
         kind: Kind,
         schema: Mapping[str, Any],
-        function: object,
+        function: Callable[..., Any] | None,
         wrapped: bool = False,  # other code may stand in for the function, or add to its result
     ) -> None:
         self.services = guard.services
         self.decorator: Route | None = getattr(function, "__airlock__", None)
         self.fault: SetupError | None = None
         self._varied: tuple[object, Any, Any] = (None, None, None)
-        # Whether all but the reading of arguments can be left to the decorator.
-        self._shared = bool(
+        self._policy = self.services.policy
+        # Whether the decorator applies the same policy to the same tool.
+        self._twin = bool(
             self.decorator
             and self.decorator.services is self.services
             and self.decorator.tool.name == name
+        )
+        # Whether all but the reading of arguments can be left to it.
+        self._shared = bool(
+            self.decorator
+            and self._twin
             and self.decorator.tool.function is getattr(function, "__wrapped__", None)
             and not wrapped
         )
+        is_plain = function and not self._twin and kind_of(function) in (Kind.SYNC, Kind.STREAM)
         try:
-            self._parameters = _Parameters(schema)
-            self._route = guard.route(self._decorated(Tool(name, "", self._parameters, kind=kind)))
+            tool = (Threaded if is_plain else Tool)(name, "", _Parameters(schema), kind=kind)
+            self.own = guard.route(self._decorated(tool))  # the adapter's route, alone
         except SetupError as fault:
             # Most frameworks show their tools only when they run, too late to tell the host.
             self.fault = fault
-            self._route = DeadEnd(guard.services, Tool(name, "", raw.any_arguments()), fault)
-        self.tool = self._route.tool
-        self._routes = [self._route]  # one for each guard
+            self.own = DeadEnd(guard.services, Tool(name, "", raw.any_arguments()), fault)
+        self.tool = self.own.tool
+        self.routes = [self.own]  # one for each guard
         if self.decorator and self.decorator.services is not self.services:
-            self._routes.append(self.decorator)
+            self.routes.append(self.decorator)
 
     @property
-    def routes_with_flow(self) -> list[Route]:
-        """Those of the adapter and the decorator whose policy may have flow control."""
-        return [r for r in self._routes if (p := r.services.policy) and (callable(p) or p.flow)]
+    def may_be_repaired(self) -> bool:
+        """Whether the policy under which it was faulty has been reloaded."""
+        return self._policy is not self.services.policy
+
+    @property
+    def has_flow(self) -> bool:
+        """Whether the adapter's policy or the decorator's may have flow control."""
+        for route in self.routes:
+            if (policy := route.services.policy) and (callable(policy) or policy.flow):
+                return True
+        return False
 
     @property
     def may_ask(self) -> bool:
         """Whether any call of the tool could be a question under today's policies."""
-        routes = [self._route, self.decorator] if self.decorator else [self._route]
-        takes = (take for r in routes for take in r.select(Call(r.tool, ANONYMOUS, {})).takes)
-        by_caller = any(callable(route.services.policy) for route in routes)
-        return by_caller or any(isinstance(take, Asking) for take in takes)
+        return any(
+            callable(route.services.policy) or route.select(Call(route.tool, ANONYMOUS, {})).may_ask
+            for route in filter(None, (self.own, self.decorator))
+        )
 
     def _decorated(self, tool: Tool) -> Tool:
         if self.decorator is None:
@@ -122,14 +129,14 @@ class Entry(Route):
             kept = dict.fromkeys(names, "keep") if facts.placeholders else {}
             facts = Facts(facts.effect, facts.idempotent, risk=facts.risk, placeholders=kept)
         # Under another guard or name, the decorator would not know that a sandbox is demanded.
-        confined = (services is self.services and own.name == tool.name) or bool(
+        confined = self._twin or bool(
             own.facts.sandbox or services.sandbox_choice or services.sandbox_required
         )
         kind = Kind.ASYNC if self._shared else tool.kind  # its time-out is the decorator's to keep
         return replace(tool, facts=facts, confined=confined, kind=kind)
 
     def select(self, call: Call) -> Pipeline:
-        pipeline = self._route.select(call)
+        pipeline = self.own.select(call)
         if self.decorator is None:
             return pipeline
         screen, first = self._variants(pipeline)
@@ -137,16 +144,16 @@ class Entry(Route):
 
     def screen(self, call: Call) -> Pipeline:
         """The stages that read the call's arguments."""
-        return self._variants(self._route.select(call))[0]
+        return self._variants(self.own.select(call))[0]
 
     def offer(self, context: AirlockContext) -> Tool | None:
         if self.decorator and not self.decorator.offer(context):
             return None
-        return self.tool if self.fault else self._route.offer(context)
+        return self.tool if self.fault else self.own.offer(context)
 
     async def would_ask(self, call: Call) -> bool:
         """Whether running `call` would put a question to the framework's user."""
-        calls = [] if self._shared else [(self._route, call)]
+        calls = [] if self._shared else [(self.own, call)]
         if self.decorator:
             calls.append((self.decorator, Call(self.decorator.tool, call.context, call.sent)))
         asks = False
@@ -161,11 +168,8 @@ class Entry(Route):
     def _variants(self, pipeline: Pipeline) -> tuple[Pipeline, Pipeline]:
         known, screen, first = self._varied
         if known is not pipeline:
-            checks, validators = pipeline.checks, () if self.fault else self._parameters.validators
-            end = next((n for n, check in enumerate(checks, 1) if check in validators), None)
-            screen = vary(
-                Screen, pipeline, checks=checks[:end], rehearsal=(), takes=(), run=_execute
-            )
+            checks = pipeline.reading
+            screen = vary(Screen, pipeline, checks=checks, rehearsal=(), takes=(), run=_execute)
             first = vary(First, pipeline)
             self._varied = pipeline, screen, first
         return screen, first

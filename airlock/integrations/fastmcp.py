@@ -9,7 +9,7 @@ from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
 from fastmcp.server.providers.addressing import parse_hashed_backend_name
 from fastmcp.server.providers.fastmcp_provider import FastMCPProviderTool
 from fastmcp.server.server import _message_version
-from fastmcp.tools import Tool, ToolResult
+from fastmcp.tools import FunctionTool, Tool, ToolResult
 from fastmcp.tools.base import InputRequiredToolResult, RawStructuredToolResult
 from fastmcp.utilities.versions import VersionSpec
 from mcp.types import CallToolRequestParams, CallToolResult, InputRequiredResult
@@ -21,6 +21,8 @@ from airlock.integrations.adapter import Adapter
 from airlock.integrations.entries import Entry
 from airlock.mcp.jsonrpc import Message
 from airlock.mcp.protocol import error_result
+
+_ON_THE_WIRE = {"structured_content": "structuredContent", "is_error": "isError", "meta": "_meta"}
 
 
 class AirlockMiddleware(Middleware):
@@ -89,7 +91,7 @@ def _request(context: MiddlewareContext[Any]) -> Any:
 
 async def _find(server: Any, message: CallToolRequestParams) -> Any:
     """The tool that FastMCP will run."""
-    version = _message_version(message.meta, None)
+    version = _message_version(message.meta, None) if message.meta else None
     tool = await server.get_tool(message.name, version=version)
     if tool is None and (address := parse_hashed_backend_name(message.name)):
         return await server.get_tool_by_hash(*address, version=version)
@@ -98,6 +100,8 @@ async def _find(server: Any, message: CallToolRequestParams) -> Any:
 
 async def _source(tool: Any) -> Any:
     """The tool behind one that is mounted or transformed."""
+    if type(tool) is FunctionTool:  # the usual case, and pydantic makes the other tests slow
+        return tool
     if isinstance(tool, FastMCPProviderTool):
         version = VersionSpec(eq=tool.version) if tool.version else None
         return await _source(await tool._server.get_tool(tool._original_name, version=version))
@@ -107,14 +111,9 @@ async def _source(tool: Any) -> Any:
 def _as_data(result: Any) -> Message:
     if isinstance(result, InputRequiredToolResult):
         result = result.input_required
-    elif isinstance(result, ToolResult):
-        result = CallToolResult(
-            content=result.content,
-            structured_content=result.structured_content,
-            is_error=result.is_error,
-            _meta=result.meta,
-        )
     data: Message = result.model_dump(mode="json", by_alias=True, exclude_none=True)
+    if isinstance(result, ToolResult):
+        return {_ON_THE_WIRE.get(name, name): value for name, value in data.items()}
     return data
 
 

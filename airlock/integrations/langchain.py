@@ -12,7 +12,7 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 from langchain_core.messages.tool import tool_call
-from langchain_core.tools import BaseTool, Tool
+from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import model_json_schema
 from langgraph.config import get_config
@@ -30,6 +30,7 @@ from airlock.integrations.exchange import Exchange
 
 _SOURCE = "lc_source"  # LangChain's mark on a message that the user did not write
 _BROKEN = "INVALID_JSON"  # the one argument of a call whose text LangChain could not read
+_STOCK = (BaseTool._arun, StructuredTool._arun, Tool._arun)
 
 
 class AirlockMiddleware(AgentMiddleware):
@@ -50,7 +51,8 @@ class AirlockMiddleware(AgentMiddleware):
         if request.tool is None:
             return self._unknown(request, Kind.SYNC)
         call = _Exchange(self._adapter, request, request.tool, Kind.SYNC)
-        self._adapter.catch_up(call.route, call.context, call.history, _read)
+        if call.route.has_flow:
+            self._adapter.catch_up(call.route, call.context, call.history, _read)
         return call.marked(call.run(lambda args: handler(call.request_with(args))))
 
     async def awrap_tool_call(
@@ -59,7 +61,8 @@ class AirlockMiddleware(AgentMiddleware):
         if request.tool is None:
             return self._unknown(request, Kind.ASYNC)
         call = _Exchange(self._adapter, request, request.tool, Kind.ASYNC)
-        await self._adapter.catch_up_async(call.route, call.context, call.history, _read)
+        if call.route.has_flow:
+            await self._adapter.catch_up_async(call.route, call.context, call.history, _read)
         return call.marked(await call.arun(lambda args: handler(call.request_with(args))))
 
     def _hide(self, request: ModelRequest, kind: Kind) -> ModelRequest:
@@ -228,16 +231,18 @@ def _tool_messages(reply: Any) -> list[ToolMessage]:
     return [reply] if isinstance(reply, ToolMessage) else []
 
 
-def _describe(tool: BaseTool, kind: Kind) -> tuple[Mapping[str, Any], object]:
+def _describe(tool: BaseTool, kind: Kind) -> tuple[Any, ...]:
     """The schema that the model is shown, and the function that the tool will call."""
-    function = getattr(tool, "func", None) or tool._run
-    if kind is Kind.ASYNC:
-        own = tool._arun if hasattr(tool._arun, "__airlock__") else function
-        function = getattr(tool, "coroutine", None) or own
+    function, wrapped = getattr(tool, "func", None) or tool._run, False
+    if kind is Kind.ASYNC and type(tool)._arun in _STOCK:
+        function = getattr(tool, "coroutine", None) or function
+    elif kind is Kind.ASYNC:  # a tool's own `_arun` may call its decorated `_run`, or not
+        wrapped = hasattr(function, "__airlock__") and not hasattr(tool._arun, "__airlock__")
+        function = function if wrapped else tool._arun
     if isinstance(tool, Tool) and not tool.args_schema:  # one text, under a name of LangChain's
-        return convert_to_openai_tool(tool)["function"]["parameters"], function
+        return convert_to_openai_tool(tool)["function"]["parameters"], function, wrapped
     schema = tool.tool_call_schema  # converting it would cut recursive models short
-    return schema if isinstance(schema, dict) else model_json_schema(schema), function
+    return schema if isinstance(schema, dict) else model_json_schema(schema), function, wrapped
 
 
 def _messages(state: Any) -> Sequence[Any]:

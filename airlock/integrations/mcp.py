@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,6 +20,8 @@ from airlock.integrations.entries import Entry
 from airlock.integrations.serving import Request
 from airlock.mcp.jsonrpc import INVALID_PARAMS, Message
 from airlock.mcp.protocol import error_result
+
+_MAY_BE_DECODED = re.compile(r"\s*(?:[\[{]|null)").match
 
 
 class AirlockMiddleware:
@@ -56,7 +59,7 @@ class AirlockMiddleware:
             offered = (t.name for t in tools.list_tools() if self._entry(t).offer(context))
             refusal = self._adapter.unknown(name, offered, context)
             return error_result(refusal, serving.is_stateless(ctx))
-        call = serving.ServerCall(self._entry(tool), context, sent.get("arguments"))
+        call = serving.ServerCall(self._entry(tool), context, _as_read(tool, sent.get("arguments")))
         params = call.take_round(ctx)
 
         async def handler(arguments: Message) -> Message:
@@ -70,6 +73,14 @@ class AirlockMiddleware:
 
     def _entry(self, tool: Any) -> Entry:
         return self._adapter.entry(tool.name, (tool.parameters, tool.fn))
+
+
+def _as_read(tool: Any, arguments: Any) -> Any:
+    """The SDK decodes JSON text even for a parameter such as `str | list[str]`."""
+    for value in arguments.values() if type(arguments) is dict else ():
+        if type(value) is str and _MAY_BE_DECODED(value):
+            return tool.fn_metadata.pre_parse_json(arguments)
+    return arguments
 
 
 def _as_data(result: HandlerResult) -> Message:

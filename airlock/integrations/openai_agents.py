@@ -103,7 +103,8 @@ class _Guarded:
     async def _caller(self, ctx: RunContextWrapper[Any], call_id: str) -> AirlockContext:
         session, history = _session(ctx, (self.tool.name, call_id))
         context = self.adapter.caller(session)
-        await self.adapter.catch_up_async(self._entry, context, history, _read)
+        if self._entry.has_flow:
+            await self.adapter.catch_up_async(self._entry, context, history, _read)
         return context
 
     async def _invoke(self, ctx: ToolContext[Any], arguments: str) -> Any:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
+from inspect import isawaitable
 from itertools import zip_longest
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from pydantic import ValidationError
-from pydantic_ai import ApprovalRequired, ModelRetry, RunContext, ToolReturn
+from pydantic_ai import ApprovalRequired, CallDeferred, ModelRetry, RunContext, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed, ToolFailedError, ToolRetryError
 from pydantic_ai.messages import TextContent, ToolCallPart, ToolReturnPart, UserPromptPart
@@ -23,6 +25,7 @@ from airlock.guard import Airlock
 from airlock.integrations.adapter import Adapter, Output
 from airlock.integrations.entries import Entry
 from airlock.integrations.exchange import Exchange
+from airlock.integrations.handover import hand_over
 
 _UNKNOWN = "unknown_tool"
 _PARTS = ("return_value", "content", "metadata")  # of a `ToolReturn`
@@ -33,6 +36,13 @@ class AirlockCapability(AbstractCapability[Any]):
 
     def __init__(self, guard: Airlock) -> None:
         self._adapter = Adapter(guard)
+        self._validated: dict[int, _Exchange] = {}  # by the `id` of the call, which each holds
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        """A call that is validated may never be run, and is then forgotten with its run."""
+        own = copy(self)
+        own._validated = {}
+        return own
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -57,6 +67,21 @@ class AirlockCapability(AbstractCapability[Any]):
                 part.content = str(self._adapter.unknown(part.tool_name, names, context))
         return request_context
 
+    async def before_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> dict[str, Any]:
+        context = self._adapter.caller(ctx.conversation_id, ctx.user_id)
+        entry = self._entry(ctx, tool_def)
+        if entry.has_flow:
+            read = partial(_read, ctx.prompt)
+            await self._adapter.catch_up_async(entry, context, ctx.messages, read)
+        exchange = _Exchange(entry, context, args)
+        screen = entry.screen(exchange)
+        if not await awaiting.aside(screen, screen.admit, exchange):
+            exchange.refused(raw.respond(exchange))
+        exchange.part, self._validated[id(call)] = call, exchange
+        return exchange.args
+
     async def wrap_tool_validate(
         self,
         ctx: RunContext[Any],
@@ -66,20 +91,21 @@ class AirlockCapability(AbstractCapability[Any]):
         args: Any,
         handler: Any,
     ) -> Any:
-        exchange = self._begin(ctx, tool_def, args)
-        read = partial(_read, ctx.prompt)
-        await self._adapter.catch_up_async(exchange.route, exchange.context, ctx.messages, read)
-        if tool_def.kind == "external":  # the host runs it, so this is the last hook
-            return await exchange.arun(handler)
-        screen = exchange.route.screen(exchange)
-        if not await awaiting.aside(screen, screen.admit, exchange):
-            exchange.refused(raw.respond(exchange))
         try:
-            return await handler(exchange.args)
+            validated = await handler(args)
         except (ValidationError, ModelRetry, ToolFailed) as error:
-            if not exchange.restored:
+            exchange = self._validated.pop(id(call), None)
+            if not (exchange and exchange.restored):
                 raise
             text = exchange.hide(str(error))
+        except Exception as error:
+            if isinstance(getattr(error, "deferral", error), CallDeferred):  # by a validator
+                await self._hand_over(ctx, call, tool_def)
+            raise
+        else:
+            if tool_def.kind == "external":
+                await self._hand_over(ctx, call, tool_def)
+            return validated
         raise ToolFailed(text)
 
     async def wrap_tool_execute(
@@ -91,15 +117,17 @@ class AirlockCapability(AbstractCapability[Any]):
         args: Any,
         handler: Any,
     ) -> Any:
-        exchange = self._begin(ctx, tool_def, call.args)
+        if id(call) not in self._validated:  # another capability has skipped validation
+            await self.before_tool_validate(ctx, call=call, tool_def=tool_def, args=call.args)
+        exchange = self._validated.pop(id(call))
+        given, exchange.screened = exchange.args, False
+        exchange.restart(exchange.sent)
         exchange.approver = partial(self._pause, ctx, call)
 
         async def execute(checked: dict[str, Any]) -> Any:
-            validated = args
-            if any(answer.edited for answer in exchange.answers):
-                validator = _tool(ctx, tool_def.name).args_validator
-                validated = validator.validate_python(checked, context=ctx.validation_context)
-            return await handler(validated)
+            if checked == given:
+                return await handler(args)
+            return await handler(await _revised(ctx, tool_def.name, args, given, checked))
 
         try:
             return await exchange.arun(execute)
@@ -117,10 +145,15 @@ class AirlockCapability(AbstractCapability[Any]):
         source = (tool_def.parameters_json_schema, getattr(owner, "function", None))
         return self._adapter.entry(tool_def.name, source)
 
-    def _begin(self, ctx: RunContext[Any], tool_def: ToolDefinition, args: Any) -> _Exchange:
-        entry = self._entry(ctx, tool_def)
+    async def _hand_over(
+        self, ctx: RunContext[Any], call: ToolCallPart, tool_def: ToolDefinition
+    ) -> None:
+        """The host runs the call, so no later hook sees it."""
+        self._validated.pop(id(call), None)
         context = self._adapter.caller(ctx.conversation_id, ctx.user_id)
-        return _Exchange(entry, context, args)
+        response = await hand_over(self._entry(ctx, tool_def).own, context, call.args_as_dict())
+        if not response.ok:
+            raise ToolFailed(str(response))
 
     def _pause(self, ctx: RunContext[Any], call: ToolCallPart, request: ApprovalRequest) -> bool:
         question = (call.tool_call_id, request.rules)
@@ -133,6 +166,8 @@ class AirlockCapability(AbstractCapability[Any]):
 
 
 class _Exchange(Exchange):
+    part: ToolCallPart
+
     def refused(self, refusal: AirlockResponse) -> NoReturn:
         raise ToolFailed(str(refusal))
 
@@ -155,6 +190,19 @@ class _Exchange(Exchange):
 
 def _tool(ctx: RunContext[Any], name: str) -> Any:
     return ((ctx.tool_manager and ctx.tool_manager.tools) or {}).get(name)
+
+
+async def _revised(
+    ctx: RunContext[Any], name: str, validated: dict[str, Any], given: Any, checked: Any
+) -> dict[str, Any]:
+    """`validated`, which was made of `given`, with the changes that the checks have made since."""
+    tool = _tool(ctx, name)
+    validate = partial(tool.args_validator.validate_python, context=ctx.validation_context)
+    old, new = validate(given), validate(checked)
+    if tool.args_validator_func and isawaitable(verdict := tool.args_validator_func(ctx, **new)):
+        await verdict
+    # Another capability may have set the others.
+    return {**new, **{key: item for key, item in validated.items() if old.get(key) == new.get(key)}}
 
 
 def _was_edited(ctx: RunContext[Any], call: ToolCallPart) -> bool:

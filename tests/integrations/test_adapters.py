@@ -6,6 +6,7 @@ import re
 from datetime import date, datetime
 from decimal import Decimal
 from functools import wraps
+from pathlib import Path
 from typing import Annotated
 from uuid import UUID
 
@@ -24,6 +25,7 @@ from airlock import (
     get_current_context,
     report_cost,
 )
+from airlock.core.errors import SetupError
 from tests.integrations.frameworks import AGENTS, ALL, SERVERS, play, policy
 from tests.support import unavailable
 
@@ -416,3 +418,70 @@ async def test_a_stored_approval_lets_one_call_run(framework, layer, tmp_path):
 
     run = await play(framework, shop.guard, [shop.refund], refund(5), approve_and_repeat, refund(5))
     assert len(shop.done) == 1 and run.refusal()["code"] == "approval_required"
+
+
+@every
+@layers
+async def test_a_tool_gets_the_paths_that_were_judged(framework, layer, tmp_path):
+    rules, got = "tools: {copy: {paths: {sources: read, to: write}}}", []
+    shop = Shop(config=AirlockConfig(roots=[tmp_path]), policy=(file := policy(tmp_path, rules)))
+
+    def copy(sources: list[str], to: Path = Path("out")) -> str:
+        """Copy files."""
+        got.append((sources, to))
+        return "copied"
+
+    if layer != "adapter":
+        copy = (shop.guard if layer == "same" else Airlock(shop.guard.services.config, file))(copy)
+    await play(framework, shop.guard, [copy], ("copy", {"sources": ["a"]}))
+    assert got == [([str(tmp_path / "a")], tmp_path / "out")]
+
+
+@every
+@pytest.mark.parametrize("text", ['["root"]', ' \n["root"]', "null", "[root"])
+async def test_text_that_looks_like_json_is_judged_as_the_tool_gets_it(framework, text, tmp_path):
+    got, judged = [], []
+
+    def grant(users: str | list[str] | None) -> str:
+        """Grant access."""
+        got.append(users)
+        return "granted"
+
+    guard = Airlock(
+        policy=policy(tmp_path, "rules: [{id: all, ask: grant}]"),
+        approver=lambda request: judged.append(request.args["users"]) or True,
+    )
+    await play(framework, guard, [grant], ("grant", {"users": text}))
+    assert len(got) == 1 and got == judged
+
+
+@every
+async def test_a_time_out_on_a_plain_function_is_a_set_up_error(framework, tmp_path, caplog):
+    shop = Shop(policy=policy(tmp_path, "tools: {send: {timeout: 30}}"))
+    try:
+        run = await play(framework, shop.guard, [shop.send], ("send", {"to": "a"}))
+    except SetupError as error:
+        assert framework == "openai_agents"
+        told = str(error)
+    else:
+        assert run.refusal()["code"] == "internal_error"
+        told = caplog.text
+    assert "a plain function cannot be stopped" in told and not shop.done
+
+
+@pytest.mark.parametrize("framework", sorted(ALL.keys() - {"openai_agents"}))
+async def test_a_reload_repairs_a_tool_whose_facts_were_faulty(framework, tmp_path):
+    shop = Shop(policy=(file := policy(tmp_path, "tools: {send: {targets: [too]}}")))
+
+    def reloading(old, new):
+        def step(replies):
+            file.write_text(file.read_text().replace(f"[{old}]", f"[{new}]"))
+            shop.guard.reload()
+            return "send", {"to": new}
+
+        return step
+
+    steps = ("send", {"to": "a"}), reloading("too", "two"), reloading("two", "to")
+    run = await play(framework, shop.guard, [shop.send], *steps)
+    assert [run.refusal(n)["code"] for n in (0, 1)] == ["internal_error"] * 2
+    assert shop.done == ["to"]

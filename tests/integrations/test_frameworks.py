@@ -28,6 +28,7 @@ from mcp.server.auth.settings import AuthSettings
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.types import ElicitRequest, ElicitRequestFormParams, ElicitResult, InputRequiredResult
 from pydantic import BaseModel
+from pydantic_ai.capabilities import AbstractCapability
 
 from airlock import (
     Airlock,
@@ -622,3 +623,110 @@ async def test_a_decorator_under_another_name_is_no_sandbox(tmp_path):
     shop = Shop("same", policy=policy(tmp_path, "tools: {mail: {sandbox: true}}"))
     run = await play("langchain", shop.guard, [tool("mail")(shop.send)], ("mail", {"to": "a"}))
     assert run.refusal()["code"] == "sandbox_unavailable" and not shop.done
+
+
+@pytest.mark.parametrize("decorated", [False, True])
+async def test_a_langchain_tools_own_coroutine_is_guarded_and_can_be_timed(decorated, tmp_path):
+    rules = "tools: {count: {timeout: 30}}\n" * (not decorated)
+    guard = Airlock(policy=policy(tmp_path, rules + "rules: [{deny: count, when: args.n > 1}]"))
+
+    class Count(BaseTool):
+        name: str = "count"
+        description: str = "Count."
+
+        @(guard.tool(name="count") if decorated else lambda f: f)
+        def _run(self, n: int) -> int:
+            return n
+
+        async def _arun(self, n: int) -> int:
+            return -n
+
+    run = await play("langchain", guard, [Count()], ("count", {"n": 1}), ("count", {"n": 2}))
+    assert run.replies[0] == "-1" and run.refusal()["code"] == "denied"
+
+
+def pydantic_agent(guard, run, *before, **settings):
+    return pydantic_ai.Agent(
+        frameworks.pydantic_model(run),
+        capabilities=[*before, AirlockCapability(guard)],
+        output_type=[str, pydantic_ai.DeferredToolRequests],
+        **settings,
+    )
+
+
+def deferring(how):
+    def save(path: str, text: str = "") -> str:
+        raise AssertionError
+
+    def defer(ctx, path, text=""):
+        raise pydantic_ai.CallDeferred
+
+    tool = pydantic_ai.Tool(save, args_validator=defer)
+    if how == "validator":
+        return {"tools": [tool]}
+    schema = tool.function_schema.json_schema
+    definition = pydantic_ai.ToolDefinition(name="save", parameters_json_schema=schema)
+    return {"toolsets": [pydantic_ai.ExternalToolset([definition])]}
+
+
+@pytest.mark.parametrize("how", ["external", "validator"])
+async def test_pydantic_ai_hands_the_host_only_a_call_that_was_judged_as_it_is(how, tmp_path):
+    rules = (
+        "tools: {save: {paths: {path: write}, once: [path]}}\n"
+        "rules: [{id: rude, deny: save, when: args.text == 'rude'}]"
+    )
+    config, tracker = AirlockConfig(roots=[tmp_path], coerce=True), CostTracker()
+    shop = Shop(config=config, policy=policy(tmp_path, rules), cost_tracker=tracker)
+    good = {"path": str(tmp_path / "a")}
+
+    def quote_the_sender(replies):
+        return "save", good | {"text": json.loads(replies[0])["from"]}
+
+    flaws = {"path": "a"}, {"ghost": 1}, {"text": 5}, {"text": "rude"}, {}, {}
+    run = Run([READ, quote_the_sender, *(("save", good | flaw) for flaw in flaws)])
+    settings = deferring(how)
+    settings["tools"] = [*settings.get("tools", ()), shop.read]
+    agent = pydantic_agent(shop.guard, run, **settings)
+    paused = await agent.run("Hello")
+    (call,) = paused.output.calls
+    assert call.args == good and run.refusal(1)["code"] == "masked_value"
+    assert ADDRESS not in str(run.replies)
+    suggested = [run.refusal(n)["suggested_args"] for n in (2, 3, 4)]
+    assert suggested == [good | {"text": text} for text in ("", "", "5")]
+    assert run.refusal(5)["rule"] == "rude"
+    results = paused.output.build_results(calls={call.tool_call_id: "saved"})
+    await agent.run(message_history=paused.all_messages(), deferred_tool_results=results)
+    assert run.replies[6] == "saved" and run.refusal(7)["rule"] == "once"
+    assert tracker.by_tool["save"] == 1
+
+
+@pytest.mark.parametrize("hook", ["before_tool_validate", "wrap_tool_validate"])
+async def test_pydantic_ai_judges_what_an_earlier_capability_makes_of_a_call(hook, tmp_path):
+    async def in_cents(self, ctx, *, args, handler=None, **more):
+        args = args | {"amount": args["amount"] * 100}
+        return await handler(args) if handler else args
+
+    shop = Shop(policy=policy(tmp_path, ASK.replace("ask", "deny")))
+    run, other = Run([refund(2), refund(1)]), type("Cents", (AbstractCapability,), {hook: in_cents})
+    await pydantic_agent(shop.guard, run, other(), tools=[shop.refund]).run("Hello")
+    assert run.refusal(0)["rule"] == "large" and shop.done == [("A1", 100, False)]
+
+
+async def test_pydantic_ai_keeps_the_hosts_own_steps_where_a_path_is_completed(tmp_path):
+    class Tenant(AbstractCapability):
+        async def after_tool_validate(self, ctx, *, args, **more):
+            return args | {"tenant": "ours"}
+
+    def save(path: str, tenant: str) -> str:
+        return f"{tenant} {path}"
+
+    def check(ctx, path, tenant):
+        if path == str(tmp_path / "locked"):
+            raise pydantic_ai.ModelRetry("It is locked.")
+
+    rules = "tools: {save: {paths: {path: write}}}"
+    guard = Airlock(AirlockConfig(roots=[tmp_path]), policy(tmp_path, rules))
+    run = Run([("save", {"path": path, "tenant": "theirs"}) for path in ("a", "locked")])
+    tools = [pydantic_ai.Tool(save, args_validator=check)]
+    await pydantic_agent(guard, run, Tenant(), tools=tools).run("Hello")
+    assert run.replies[0] == f"ours {tmp_path / 'a'}" and "It is locked." in run.replies[1]
