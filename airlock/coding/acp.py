@@ -155,7 +155,7 @@ class Relay:
             update = {"sessionId": params["sessionId"], "update": told}
             self._to_editor(jsonrpc.request("session/update", update))
             return
-        if not admitted.question and "allow_once" in offered:
+        if admitted.allowed and "allow_once" in offered:
             session.granted[tool_call["toolCallId"]] = admitted
             choose("allow_once")
             return

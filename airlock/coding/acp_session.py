@@ -40,6 +40,8 @@ class Admitted:
         self.title = visible(f"{self.call.tool.name} {_subject(self.call)[1]}")
         asked = (question(call, p.masker.text) for p, call in self.calls if needs_person(call))
         self.question = " ".join(dict.fromkeys(asked))
+        # Shadow mode refuses nothing, but must not say yes in the person's place.
+        self.allowed = not (self.question or any(call.shadowed for _, call in self.calls))
 
     def hear(self, yes: bool) -> bool:
         """Act on the person's answer."""

@@ -7,9 +7,10 @@ import shlex
 import time
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from airlock.approvals import records
+from airlock.assembly.services import Services
 from airlock.coding.project import Project, Settings, Setup, admit, explain, needs_person, question
 from airlock.core.call import Call
 from airlock.core.claims import Lease, Swap
@@ -172,10 +173,25 @@ class _Ticket:
             call.restored, call.rule = kept["restored"], kept["rule"]
             call.cost = kept["cost"] and Decimal(kept["cost"])
             call.audit_subject = kept["subject"]
-            if leases := [Lease(tuple(key), *rest) for key, *rest in kept["leases"]]:
-                self._store.release(leases)
-            for attempt in kept["attempts"] if call.error is None else ():
-                with suppress(records.ApprovalError):  # a person has resolved it meanwhile
-                    resolve = self._guard.approvals.effects.resolve
-                    resolve(attempt, call.context, happened=True, reason=_DONE, result=call.result)
+            leases = [Lease(tuple(key), *rest) for key, *rest in kept["leases"]]
+            call.holds = (_Kept(self._guard.services, leases, kept["attempts"]),)
         pipeline.settle(call)
+
+
+class _Kept(NamedTuple):
+    """A `Hold` on what another process took for the call."""
+
+    services: Services
+    leases: list[Lease]
+    attempts: list[str]
+
+    def release(self) -> None:
+        """Never called: the tool has run."""
+
+    def settle(self, call: Call) -> None:
+        if self.leases:
+            self.services.store.release(self.leases)
+        for attempt in self.attempts if call.error is None else ():
+            with suppress(records.ApprovalError):  # a person has resolved it meanwhile
+                resolve = self.services.approvals.effects.resolve
+                resolve(attempt, call.context, happened=True, reason=_DONE, result=call.result)

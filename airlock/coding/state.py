@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
+from typing import cast
 
 from airlock.core.call import Call
 from airlock.policy.model import SecurityPolicy
 from airlock.policy.rules import Clock
+from airlock.stores import sqlite_path
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -30,12 +32,12 @@ def store_file(url: str | None, folder: str, policy_file: str) -> str | None:
         os.makedirs(state_folder(), 0o700, exist_ok=True)
         digest = blake2b(os.fsencode(os.path.realpath(policy_file)), digest_size=4).hexdigest()
         return os.path.join(state_folder(), f"{Path(policy_file).stem}-{digest}.db")
-    path = url.removeprefix("sqlite:///")
-    return None if path in (url, "") else os.path.join(folder, os.path.expanduser(path))
+    path = sqlite_path(url)
+    return path and os.path.join(folder, path)
 
 
-def load(name: str, folder: str) -> tuple[SecurityPolicy, list[str]]:
-    """The policy, and the files that make it up or would if they existed.
+def load(name: str, folder: str) -> SecurityPolicy:
+    """The policy that `name` stands for, seen from `folder`.
 
     Reading YAML takes longer than all else that a hook does, so the result is cached for as long
     as each of those files has the same bytes, and Airlock's own code is the same.
@@ -46,33 +48,17 @@ def load(name: str, folder: str) -> tuple[SecurityPolicy, list[str]]:
         if _is_private(os.fstat(stream.fileno())):
             sources, policy = pickle.load(stream)
             if sources == _digests(sources):
-                return policy, list(sources)
+                return cast("SecurityPolicy", policy)
     from airlock.policy.files import find_policy, load_policy, shipped_policies
 
     # A file in the project, which the agent may write, never stands in for a shipped policy.
     file = str(shipped_policies().get(name) or find_policy(name, folder))
-    sources = _digests(_files(file, set()))
+    sources = _digests(load_policy(file).sources)
     policy = load_policy(file)
-    if sources == _digests(sources):  # nothing changed while it was read
+    if sources == _digests(policy.sources):  # nothing changed while it was read again
         with suppress(OSError, pickle.PicklingError):
             _save(cache, (sources, policy))
-    return policy, list(sources)
-
-
-def _files(file: str, seen: set[str]) -> Iterator[str]:
-    """`file` and all that it includes. Mistakes are left for the loader to report."""
-    from airlock.policy.document import read_document
-    from airlock.policy.files import find_policy
-    from airlock.policy.forms import entry, listed
-
-    yield file
-    if (real := os.path.realpath(file)) not in seen:
-        seen.add(real)
-        folder = os.path.dirname(real if os.path.islink(file) else file)
-        with suppress(OSError, ValueError):
-            for name in listed(entry(read_document(file, []), "include")) or ():
-                yield os.path.join(folder, os.path.expanduser(str(name)))
-                yield from _files(find_policy(str(name), folder), seen)
+    return policy
 
 
 def _digests(files: Iterable[str]) -> dict[str, tuple[str, bytes | None]]:

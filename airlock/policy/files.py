@@ -40,7 +40,7 @@ def load_policy(path: str | os.PathLike[str]) -> SecurityPolicy:
     """Read a policy file, or a shipped policy by its name. `PolicyError` lists every mistake."""
     file, reading = find_policy(os.fspath(path)), Reading()
     tables: dict[str, Table | None] = {}
-    _gather(file, (), tables, reading)
+    sources = tuple(map(os.path.abspath, (file, *_gather(file, (), tables, reading))))
     found = [table for table in tables.values() if table is not None]
     parents = _parents(found)
     if len(found) == len(tables):  # else the file that cannot be read may declare the role
@@ -51,7 +51,7 @@ def load_policy(path: str | os.PathLike[str]) -> SecurityPolicy:
     forms = [form for table in found if (form := PolicyForm.of_table(table, reading))]
     if reading.mistakes:
         raise Mistakes(reading.mistakes)
-    return _compile(forms, roles, os.path.abspath(file))
+    return _compile(forms, roles, sources)
 
 
 def shipped_policies() -> dict[str, Path]:
@@ -79,20 +79,22 @@ def find_policy(name: str, folder: str = "") -> str:
 
 def _gather(
     file: str, above: tuple[str, ...], tables: dict[str, Table | None], reading: Reading
-) -> None:
-    """Read each file once, and put it after those that it includes."""
+) -> Iterator[str]:
+    """Read each file once, and put it after those that it includes. Yields where it looks."""
     real, table = os.path.realpath(file), read_document(file, reading.mistakes)
+    folder = os.path.dirname(real if os.path.islink(file) else file)
     for index, name in enumerate(listed(entry(table, "include")) or ()):
         if table is None or type(name) not in (str, int):  # the form reports it
             continue
         try:
-            other = find_policy(str(name), os.path.dirname(real if os.path.islink(file) else file))
+            other = find_policy(str(name), folder)
+            yield from (os.path.join(folder, os.path.expanduser(str(name))), other)
             if os.path.realpath(other) in (*above, real):
                 raise PolicyError(f"Including {name!r} makes a cycle: it leads back to this file.")
             if len(above) >= _DEEPEST_INCLUDE:
                 raise PolicyError(f"Includes are nested more than {_DEEPEST_INCLUDE} deep.")
             if os.path.realpath(other) not in tables:
-                _gather(other, (*above, real), tables, reading)
+                yield from _gather(other, (*above, real), tables, reading)
         except (ValueError, OSError) as error:
             reading.mistakes.append(mistake_at(table, ["include", index], str(error)))
             tables[name] = None
@@ -125,7 +127,9 @@ def _inheritance(
     return tuple((role, tuple(sorted(held[role]))) for role in sorted(held))
 
 
-def _compile(forms: Sequence[PolicyForm], roles: object, file: str) -> SecurityPolicy:
+def _compile(
+    forms: Sequence[PolicyForm], roles: object, sources: tuple[str, ...]
+) -> SecurityPolicy:
     """The last of `forms` is the file that was asked for."""
 
     def every(key: str) -> list[Any]:
@@ -137,7 +141,7 @@ def _compile(forms: Sequence[PolicyForm], roles: object, file: str) -> SecurityP
     main, directories = forms[-1], joined("directories")
     facts = (pair for tools in every("tools") for pair in tools.items())
     return SecurityPolicy.compiled(
-        name=main.name or Path(file).stem,
+        name=main.name or Path(sources[0]).stem,
         default=main.default,
         shadow=main.mode == "shadow",
         rules=tuple(_rules(joined("rules") or ())),
@@ -149,7 +153,8 @@ def _compile(forms: Sequence[PolicyForm], roles: object, file: str) -> SecurityP
         hosts=joined("hosts"),
         flow=_flow(every("flow")),
         settings=_settings([*every("arguments"), *every("masking")]),
-        file=file,
+        file=sources[0],
+        sources=sources,
     )
 
 

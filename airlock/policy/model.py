@@ -49,6 +49,8 @@ class SecurityPolicy:
     flow: FlowPolicy | None = None
     settings: tuple[tuple[str, Any], ...] = ()  # fields of `AirlockConfig`
     file: str | None = field(default=None, repr=False, compare=False)
+    # The files that make it up, and those that would if they existed.
+    sources: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     def __init__(
         self,

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from airlock.approvals.records import ApprovalError
 from airlock.assembly.route import Route
+from airlock.coding.state import state_folder
+from airlock.coding.tools import IN_PROJECT, AgentTools
 from airlock.core.call import Call
 from airlock.core.config import AirlockConfig
 from airlock.core.context import AirlockContext, get_current_context
@@ -63,6 +66,7 @@ class PolicyTester:
         self.policy = policy if isinstance(policy, SecurityPolicy) else load_policy(policy)
         self.coverage = coverage or Coverage()
         self._stand_ins = tools if isinstance(tools, StandIns) else StandIns.load(tools)
+        self._agent = AgentTools(os.curdir, [*self.policy.sources, state_folder()])
         self._dns = {host.lower(): address for host, address in (dns or {}).items()}
         self._start = self.now = to_time("at", at)
         self._store = _Erasable()
@@ -154,7 +158,7 @@ class PolicyTester:
     def route(self, name: str) -> Route:
         """Raises `SetupError` if the policy's facts do not fit the tool."""
         if name not in self._routes:
-            if tool := self._stand_ins.get(name):
+            if tool := (self._agent if self._is_agents(name) else self._stand_ins).get(name):
                 self._routes[name] = self._guard.route(tool)
             else:
                 known = list(self._stand_ins.tools or ())
@@ -164,9 +168,19 @@ class PolicyTester:
     def _begin(
         self, name: str, args: Arguments, caller: AirlockContext | None
     ) -> tuple[Pipeline, Call]:
-        route = self.route(name)
-        call = Call(route.tool, self._in_session(caller), args)
+        route, caller = self.route(name), self._in_session(caller)
+        if self._is_agents(name):
+            caller = replace(caller, metadata={"project": self._agent.folder, **caller.metadata})
+            with suppress(ValueError, RecursionError):  # the pipeline says what is wrong
+                sent = json.loads(args) if isinstance(args, str | bytes) else args or {}
+                if isinstance(sent, Mapping):
+                    args = self._agent.as_sent(name, dict(sent))
+        call = Call(route.tool, caller, args)
         return route.select(call), call
+
+    def _is_agents(self, name: str) -> bool:
+        """A coding agent's tool is judged as the hook would judge it in the working directory."""
+        return self._stand_ins.tools is None and name in IN_PROJECT
 
     def _in_session(self, caller: AirlockContext | None) -> AirlockContext:
         caller = caller or get_current_context()

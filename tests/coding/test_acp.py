@@ -93,6 +93,15 @@ async def test_the_policy_answers_requests_for_permission_or_passes_them_on():
         assert editor.asked == [["allow_once", "reject_once"]]
 
 
+async def test_shadow_mode_leaves_to_the_person_what_it_would_not_allow():
+    async with session("{mode: shadow, default: ask, include: coding-agent}") as editor:
+        editor.says = "reject_once"
+        for line, answer in [("ls", "allow_once"), ("rm -r x", editor.says), ("x", editor.says)]:
+            assert await editor.permits("execute", raw_input={"command": line}) == answer
+        refused = await editor.does("write_text_file", path="policy.yaml", content="")
+    assert (len(editor.asked), refused["data"]["rule"]) == (2, "airlock-files")
+
+
 async def test_files_are_governed_and_keep_their_real_values(project):
     a, b = project / "a.txt", project / "b.txt"
     a.write_text(text := f"ada@example.org\n{SECRET}")

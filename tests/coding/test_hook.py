@@ -13,6 +13,7 @@ import pytest
 from airlock import load_policy
 from airlock.coding import state
 from airlock.policy.files import shipped_policies
+from airlock.testing import PolicyTester
 from tests.support import ROOT
 
 AIRLOCK = [sys.executable, "-m", "airlock"]
@@ -70,15 +71,49 @@ def test_the_project_does_not_move_with_the_agent(project, monkeypatch):
     assert Hook().send(search | {"cwd": str(project.parent)})["permissionDecision"] == "deny"
 
 
-def test_the_agent_cannot_write_its_policy_or_settings(project):
+@pytest.mark.parametrize("mode", ["enforce", "shadow"])
+def test_the_agent_cannot_write_its_policy_or_settings(project, mode):
     Path("more.yaml").write_text("include: coding-agent")
-    hook = Hook("include: more.yaml", "--audit", "trail.jsonl")
+    hook = Hook(
+        f"{{mode: {mode}, include: more.yaml}}", "--audit", "log", "--store", "SQLITE:///db"
+    )
     Path("link").symlink_to(".claude/settings.json")
-    for path in ("policy.yaml", "a/../more.yaml", "coding-agent", "trail.jsonl", "link"):
+    for path in ("policy.yaml", "a/../more.yaml", "coding-agent", "log", ".log.head", "db", "link"):
         assert hook.decision("Write", file_path=path, content="") == "deny", path
     assert hook.decision("Write", file_path="policy.yaml.md", content="") is None
     Path("coding-agent").write_text("default: allow")
     assert Hook().decision("Bash", command="rm -r x") == "deny"
+
+
+def test_a_policys_tests_agree_with_the_hook(project):
+    hook = Hook("""
+default: allow
+rules:
+  - {deny: Read, when: 'args.file_path.startsWith("notes/")'}
+  - {ask: Edit, when: 'args.file_path.startsWith(caller.metadata.project + "/src/")'}
+  - {ask: Grep, when: args.path == caller.metadata.project}
+""")
+    Path("link").symlink_to("src")
+    tester = PolicyTester("policy.yaml")
+    for tool, args, effect in [
+        ("Read", {"file_path": "notes/a"}, "allow"),
+        ("Edit", {"file_path": "link/a.py"}, "ask"),
+        ("Edit", {"file_path": "src/../a.py"}, "allow"),
+        ("Edit", {"file_path": "policy.yaml"}, "deny"),
+        ("Grep", {}, "ask"),
+    ]:
+        assert (hook.decision(tool, **args) or "allow") == effect
+        assert tester.call(tool, args).effect == effect
+        assert tester.call(tool, json.dumps(args)).effect == effect
+
+
+def test_a_timeout_is_a_mistake_in_set_up():
+    Path("policy.yaml").write_text("{default: allow, tools: {Bash: {timeout: 5s}}}")
+    done = run(event("PreToolUse", "Bash", {"command": "ls"}), "--policy", "policy.yaml")
+    assert done.returncode == 2 and "gives Bash a timeout" in done.stderr
+    relay = [*AIRLOCK, "acp", "--policy", "policy.yaml", "--", "true"]
+    done = subprocess.run(relay, input="", capture_output=True, text=True)
+    assert done.returncode == 2 and "gives Bash a timeout" in done.stderr
 
 
 def test_a_changed_include_is_seen_at_once():
@@ -107,9 +142,9 @@ def test_a_cached_policy_is_private_and_spares_the_slow_imports(tmp_path, monkey
 def test_a_cached_policy_says_what_its_file_does(name, tmp_path):
     state.load(name, "")
     (cache,) = (tmp_path / "state/airlock/policies").iterdir()
-    assert state.load(name, "")[0].version == load_policy(name).version
+    assert state.load(name, "").version == load_policy(name).version
     cache.write_bytes(b"damaged")
-    assert state.load(name, "")[0] == load_policy(name)
+    assert state.load(name, "") == load_policy(name)
 
 
 def test_a_limit_holds_across_processes():
