@@ -56,9 +56,8 @@ def warn_of_unknown_roles(policy: SecurityPolicy | None, held: Iterable[str]) ->
 
 def existing_store(url: str) -> Store:
     """The store that a guard made. A mistyped path must not look like an empty store."""
-    from airlock.stores import open_store
+    from airlock.stores import open_store, sqlite_path
 
-    path = url.removeprefix("sqlite:///")
-    if path != url and not os.path.exists(os.path.expanduser(path)):
+    if (path := sqlite_path(url)) and not os.path.exists(path):
         raise click.BadParameter(f"There is no database at {path}.", param_hint="--store")
     return open_store(url)
