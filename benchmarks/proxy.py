@@ -15,6 +15,7 @@ import time
 from contextlib import ExitStack, suppress
 from http.client import HTTPConnection
 from pathlib import Path
+from select import select
 
 from benchmarks import harness
 from benchmarks.harness import Row
@@ -138,6 +139,8 @@ class HttpClient(Client):
                 self.connection.connect()
 
     def send(self, message):
+        if self.connection.sock and select([self.connection.sock], [], [], 0)[0]:
+            self.connection.close()  # the server has hung up, while the other sides had their turn
         self.connection.request("POST", "/mcp", json.dumps(message).encode(), self.headers)
         response = self.connection.getresponse()
         if session := response.getheader("mcp-session-id"):

@@ -137,8 +137,8 @@ class Lines:
 
     def __init__(self, deliver: Callable[[bytes | Fault], None]) -> None:
         self._deliver = deliver
-        self._held = bytearray()
-        self._overflowed = False
+        self._held: list[bytes] = []  # joined once: a growing buffer is copied again and again
+        self._size = 0
 
     def feed(self, data: bytes) -> None:
         start = 0
@@ -150,19 +150,21 @@ class Lines:
 
     def flush(self) -> None:
         """End the line that has begun, as the end of the stream does."""
-        if self._held:
+        if self._size:
             self._end_line()
 
     def _end_line(self) -> None:
-        line, overflowed = bytes(self._held), self._overflowed
-        self._held, self._overflowed = bytearray(), False
-        self._deliver(too_large(line) if overflowed else line)
+        line, size = b"".join(self._held), self._size
+        self._held, self._size = [], 0
+        self._deliver(too_large(line) if size > LARGEST_MESSAGE else line)
 
     def _hold(self, data: bytes) -> None:
-        self._held += data
-        if self._overflowed or len(self._held) > LARGEST_MESSAGE:
-            self._overflowed = True
-            del self._held[_END:-_END]
+        if data:
+            self._held.append(data)
+            self._size += len(data)
+        if self._size > LARGEST_MESSAGE:
+            line = b"".join(self._held)
+            self._held = [line[:_END], line[-_END:]]
 
 
 def reader(receive: Callable[[Any], object]) -> Lines:

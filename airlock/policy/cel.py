@@ -2,12 +2,12 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from itertools import permutations
 
 from cel_expr_python import cel
-from cel_expr_python.ext import ext_strings
 
 _FIELDS = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
 VARIABLES = {"args": _FIELDS, "caller": _FIELDS, "tool": _FIELDS, "now": cel.Type.TIMESTAMP}
@@ -51,6 +51,24 @@ def _timed(compare: Callable[[datetime, datetime], bool]) -> Callable[..., bool]
 
 
 @cache
-def environment() -> cel.Env:
-    own = cel.CelExtension("airlock", list(_functions()))
-    return cel.NewEnv(variables=VARIABLES, extensions=[ext_strings.ExtStrings(), own])
+def _made(with_strings: bool) -> cel.Env:
+    extensions = [cel.CelExtension("airlock", list(_functions()))]
+    if with_strings:
+        from cel_expr_python.ext import ext_strings
+
+        extensions.insert(0, ext_strings.ExtStrings())
+    return cel.NewEnv(variables=VARIABLES, extensions=extensions)
+
+
+class _Environment:
+    """The string extension takes megabytes, so it is loaded for the first text that needs it."""
+
+    def compile(self, text: str, disable_check: bool = False) -> cel.Expression:
+        if not disable_check:  # only the checker notices that a function is missing
+            with suppress(RuntimeError, TypeError):
+                return _made(with_strings=False).compile(text)
+        return _made(with_strings=True).compile(text, disable_check=disable_check)
+
+
+def environment() -> _Environment:
+    return _Environment()

@@ -282,6 +282,17 @@ def test_stored_approvals_once_and_the_audit_trail_outlast_a_restart(
     assert ADDRESS not in trail.read_text()
 
 
+def test_conditions_load_the_string_extension_only_if_they_use_it():
+    script = """
+import sys
+from airlock.policy.compiler import compiled
+for text in "size(args.to) < 5", "args.to.lowerAscii() == 'ada'":
+    print(compiled(text).eval(data={"args": {"to": "ADA"}}).value(), EXTENSION in sys.modules)
+""".replace("EXTENSION", "'cel_expr_python.ext.ext_strings'")
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.splitlines() == ["True False", "True True"]
+
+
 def test_a_policy_is_learned_from_recorded_arguments(start, tmp_path):
     trail = tmp_path / "audit.jsonl"
     proxy = start("--audit-arguments", "--audit", trail).greet()

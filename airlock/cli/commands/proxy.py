@@ -51,7 +51,7 @@ def command(**given: Any) -> None:
     """Stand in for an MCP server, with the firewall between it and the client."""
     import asyncio
 
-    from airlock.core.config import AirlockConfig
+    from airlock.core.config import MIB, AirlockConfig
     from airlock.core.context import AirlockContext
     from airlock.core.quantities import to_seconds
     from airlock.guard import Airlock
@@ -69,6 +69,9 @@ def command(**given: Any) -> None:
     with pins.editing():  # a file that cannot be read or made is reported now
         proxy = Proxy(guard, _servers(given), pins, timeout)
     caller = AirlockContext(given["agent"], given["user"], given["workspace"], roles=given["roles"])
+    # Once it has freed a block this large, glibc reuses the memory of long messages instead of
+    # mapping it anew for each (see M_MMAP_THRESHOLD in mallopt(3)). The block is never touched.
+    bytes(8 * MIB)
     if given["listen"]:
         _listen(proxy, policy, caller, given)
     else:
