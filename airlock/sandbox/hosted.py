@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import math
 import os
@@ -16,8 +17,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from airlock.core.errors import DO_NOT_RETRY, Refusal, missing_extra
+from airlock.core.errors import DO_NOT_RETRY, Refusal, SetupError, missing_extra
 from airlock.core.quantities import to_names, to_seconds
+from airlock.core.spelling import did_you_mean
 from airlock.sandbox.inside import describe_exit
 from airlock.sandbox.port import NETWORK, Ended, Job, Run, not_started, to_environment
 
@@ -54,6 +56,8 @@ class E2BSandbox:
         self._template = template
         self._packages = to_names("packages", packages)
         self._env = to_environment(env)
+        if connection and find_spec("e2b"):
+            _check_keywords(connection)
         # With E2B_DEBUG set, the SDK would run the code on this machine.
         self._connection: dict[str, Any] = connection | {"debug": False}
 
@@ -91,6 +95,16 @@ class E2BSandbox:
                 raise
             raise _explain(error) from None
         return _Machine(machine, f"exec python3 {program}", self._env, job)
+
+
+def _check_keywords(given: Iterable[str]) -> None:
+    import e2b
+
+    known = {*e2b.ApiParams.__annotations__, *inspect.signature(e2b.Sandbox.create).parameters}
+    known |= {"packages", "env"}
+    known -= {"allow_internet_access", "debug", "opts"}  # capabilities decide on the network
+    for name in sorted(set(given) - known):
+        raise SetupError(f"E2BSandbox takes no {name!r}.{did_you_mean(name, known)}")
 
 
 def _bundle(job: Job) -> bytes:

@@ -63,11 +63,11 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 _ENDINGS: dict[str, Callable[[Any], str]] = {
     "memory": lambda _: OUT_OF_MEMORY,
     "exit": lambda status: describe_exit(index(status) % 256),
-    "not data": lambda name: (
-        f"returned {name if name[:30] == name and name.isidentifier() else 'an object'}, "
-        "but only data can leave the sandbox"
-    ),
 }
+_MAY_BE_CLOSED = (
+    "The tool ran in a sandbox, which has only installed packages, and only the files, network "
+    "and programs that the tool's capabilities open."
+)
 
 
 class Results:
@@ -138,7 +138,10 @@ class Results:
                 return event, _exception(*value)
             if event in ("return", "cost"):
                 return event, value
-            return "raise", Ended(_ENDINGS[event](value))
+            if event != "not data":
+                return "raise", Ended(_ENDINGS[event](value))
+            name = value if value[:30] == value and value.isidentifier() else "an object"
+            problem = f"The tool returned {name}, but only data can leave the sandbox."
         except ValidationError as error:
             fault = error.errors()[0]["type"]  # not its message, which may quote the value
             problem = f"The tool ran, but its result is not of the type that it declares ({fault})."
@@ -153,5 +156,9 @@ def _exception(module: str, name: str, text: str, args: tuple[Any, ...]) -> Exce
     steers = kind in (StopIteration, StopAsyncIteration)
     if isinstance(kind, type) and issubclass(kind, Exception) and not steers:
         with suppress(Exception):
-            return kind(*args)
-    return ToolError(f"{name}: {text}")
+            error = kind(*args)
+            if isinstance(error, OSError | ImportError):
+                error.add_note(_MAY_BE_CLOSED)
+            return error
+    is_ours = (module, name) == (ToolError.__module__, "ToolError")
+    return ToolError(text if is_ours else f"{name}: {text}")

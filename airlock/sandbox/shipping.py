@@ -90,6 +90,11 @@ def is_guarded(obj: Any) -> bool:
     return _is_airlock(maker) and hasattr(obj, "__airlock__")
 
 
+def _is_observed(function: FunctionType) -> bool:
+    maker = function.__globals__.get("__name__")
+    return maker == "airlock.telemetry.spans" and hasattr(function, "__wrapped__")
+
+
 def _is_machinery(kind: type) -> bool:
     ours = (base.__module__ for base in kind.__mro__ if _is_airlock(base.__module__))
     return any(not module.startswith("airlock.core.") for module in ours)
@@ -161,6 +166,8 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return self._class(obj)
         if issubclass(kind, ModuleType):
             return self._module(obj)
+        if kind is FunctionType and _is_observed(obj):
+            return getitem, ((obj.__wrapped__,), 0)  # no span would reach the host
         if is_guarded(obj):
             if obj.__wrapped__ is self._tool:  # recursion is part of the one call
                 return getitem, ((self._tool,), 0)

@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from airlock import Airlock, AirlockConfig, CostTracker, ToolError, get_current_context
+from airlock import Airlock, AirlockConfig, CostTracker, ToolError, get_current_context, observe
 from airlock import report_cost as charge
 from tests.sandbox.support import evaluator, eventually, marked, new_mark
 
@@ -99,6 +99,11 @@ async def test_a_reported_cost_comes_back_however_the_call_ends(sandbox):
     assert "negative" in (await crashes("-1")).error
     assert list(pages()) == [1, 2]
     assert tracker.by_tool == {"crashes": Decimal("5.25"), "pages": Decimal("0.2")}
+
+
+def test_an_observed_function_runs_without_its_span(sandbox):
+    double = observe("inner")(lambda n: 2 * n)
+    assert Airlock(sandbox=sandbox)(observe("outer")(lambda n: double(n)))(2) == 4
 
 
 def test_what_needs_the_host_raises_inside(sandbox):

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from airlock import Airlock
+from airlock import Airlock, SetupError
 from airlock.sandbox import E2BSandbox
 from tests.sandbox.support import evaluator
 
@@ -96,3 +96,9 @@ def test_the_real_service():
 
     assert evaluator("e2b")("result = os.environ.get('E2B_SANDBOX')") == "true"
     assert list(squares(3)) == [0, 1, 4]
+
+
+@pytest.mark.parametrize("keyword", ["templat", "allow_internet_access", "debug"])
+def test_a_keyword_that_would_do_nothing_is_a_mistake(keyword):
+    with pytest.raises(SetupError, match=f"takes no '{keyword}'"):
+        E2BSandbox(**{keyword: True})

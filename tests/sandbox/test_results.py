@@ -165,3 +165,12 @@ def test_a_line_that_is_no_reply_is_refused(line):
 @pytest.mark.parametrize("name", ["SystemExit", "StopIteration", "exec", "open"])
 def test_only_ordinary_exceptions_are_made(name):
     assert type(reader().read(dumps(["raise", ["builtins", name, "x", ("x",)]]))[1]) is ToolError
+
+
+def test_an_error_that_the_sandbox_may_have_caused_says_so():
+    def raised(module, name):
+        return reader().read(dumps(["raise", [module, name, "x", ("x",)]]))[1]
+
+    assert "capabilities" in raised("builtins", "FileNotFoundError").__notes__[0]
+    assert not hasattr(raised("builtins", "KeyError"), "__notes__")
+    assert str(raised(ToolError.__module__, "ToolError")) == "x"
