@@ -18,6 +18,7 @@ from airlock.core.errors import AirlockError, ToolError
 from airlock.core.plain import to_json
 from airlock.masking.kinds import GUARDED_KINDS
 from airlock.pipeline import Pipeline
+from airlock.stores.memory import MemoryStore
 
 Event = dict[str, Any]
 
@@ -51,6 +52,8 @@ def answer(event: Event, settings: Settings) -> Event | None:
     cwd = os.path.abspath(event.get("cwd") or os.curdir)  # follows the agent's `cd`
     folder = os.environ.get("CLAUDE_PROJECT_DIR")
     setup = Setup(settings, folder or os.getcwd())
+    if isinstance(setup.store, MemoryStore):
+        raise HookError("Each event has a process of its own, so memory:// would keep nothing.")
     project = Project(setup, "claude-code", _field(event, "session_id", str), [folder or cwd])
     if kind == "UserPromptSubmit":
         project.trust(event["prompt"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,11 @@ class AgentTools:
 
     def as_sent(self, name: str, args: dict[str, Any], cwd: str = "") -> dict[str, Any]:
         """A path inside the project is sent as the user would name it, for flow control's sake."""
+        if name == "Bash" and isinstance(line := args.get("command"), str):
+            # Rules take a relative path in a command to lie in the project.
+            where = os.path.realpath(os.path.join(self.folder, cwd))
+            if not is_inside(where, self.folder):
+                return args | {"command": f"cd {shlex.quote(where)} && {line}"}
         parameter = _FILE.get(name, "")
         path = (args.get("path") or os.curdir) if parameter == "path" else args.get(parameter)
         if not (parameter and path and isinstance(path, str)):

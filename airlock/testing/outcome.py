@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any, Literal, NamedTuple, Self
 
 from airlock.core.plain import visible
 from airlock.policy.rules import Match, Rule
+
+_LONGEST_CONDITION = 160  # the rule's line is given for the rest
 
 
 class Finding(NamedTuple):
@@ -24,7 +27,7 @@ class Finding(NamedTuple):
         if self.match is Match.OTHER_HOURS and rule.hours:
             return f"{why} ({rule.hours.text})"
         if self.match is not Match.YES and (text := getattr(rule.when, "text", None)):
-            why += f": {text}"
+            why += f": {shorten(text, _LONGEST_CONDITION)}"
         return f"{why} ({self.detail})" if self.detail else why
 
     def __str__(self) -> str:

@@ -69,6 +69,9 @@ def test_the_project_does_not_move_with_the_agent(project, monkeypatch):
     search = event("PreToolUse", "Grep", {"pattern": "x"})
     assert Hook().send(search | {"cwd": str(project / "src")}) == {}
     assert Hook().send(search | {"cwd": str(project.parent)})["permissionDecision"] == "deny"
+    read = event("PreToolUse", "Bash", {"command": "cat notes"})
+    assert Hook().send(read | {"cwd": str(project / "src")}) == {}
+    assert Hook().send(read | {"cwd": str(project.parent)})["permissionDecision"] == "ask"
 
 
 @pytest.mark.parametrize("mode", ["enforce", "shadow"])
@@ -230,6 +233,7 @@ def test_a_bad_event_blocks(sent):
         ["--policy", "missing.yaml"],
         ["--policy", "broken.yaml"],
         ["--policy", "coding-agent", "--store", "sqlite:///broken.yaml"],
+        ["--policy", "coding-agent", "--store", "memory://"],
         ["--policy", "coding-agent", "--audit", "broken.yaml/trail"],
     ],
 )
