@@ -14,7 +14,7 @@ from airlock.arguments.hints import unrestored
 from airlock.assembly.route import Route
 from airlock.core.call import Call, Refuse
 from airlock.core.claims import Claim
-from airlock.core.errors import Refusal
+from airlock.core.errors import Refusal, is_control_flow
 from airlock.core.plain import plain
 from airlock.core.ports import Store
 from airlock.pipeline import Pipeline
@@ -64,8 +64,16 @@ class Screen(Pipeline):
         call.decorator = None
         if refusal := call.inner.refusal:
             call.refusal, call.error = refusal, None
-        elif call.stripped:
-            call.stripped = self.masker.text(call, call.stripped)
+            return
+        try:  # middleware or a toolset may have added to what the decorator masked
+            if call.stripped:
+                call.stripped = self.masker.text(call, call.stripped)
+            if call.error is None:
+                call.result = self.masker.text(call, call.result)
+            elif not is_control_flow(call.error):
+                call.error = self.masker.error(call, call.error)
+        except Exception as fault:
+            self._finish(call, fault)
 
 
 class First(Pipeline):

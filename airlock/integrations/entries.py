@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
+from inspect import Parameter, signature
 from typing import Any
 from uuid import UUID
 
@@ -14,6 +15,7 @@ import jsonschema_rs
 from pydantic import TypeAdapter, ValidationError
 
 from airlock.arguments.schema import SchemaParameters
+from airlock.arguments.shape import Document
 from airlock.assembly.route import DeadEnd, Route
 from airlock.assembly.runner import Threaded
 from airlock.core.call import Call
@@ -29,6 +31,7 @@ from airlock.pipeline import Pipeline
 
 # Text that a framework would reject after the call had been asked about and charged.
 _FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
+_EXACT = (str, int, float, bool, type(None))  # in JSON
 
 
 def _fits(reader: TypeAdapter[Any], text: str) -> bool:
@@ -94,6 +97,7 @@ class Entry(Route):
             self.fault = fault
             self.own = DeadEnd(guard.services, Tool(name, "", raw.any_arguments()), fault)
         self.tool = self.own.tool
+        self.own_defaults = _own_defaults(self.tool, function) if function else {}
         self.routes = [self.own]  # one for each guard
         if self.decorator and self.decorator.services is not self.services:
             self.routes.append(self.decorator)
@@ -173,6 +177,22 @@ class Entry(Route):
             first = vary(First, pipeline)
             self._varied = pipeline, screen, first
         return screen, first
+
+
+def _own_defaults(tool: Tool, function: Callable[..., Any]) -> dict[str, Any]:
+    """The schema's defaults that the framework is left to fill in, as JSON may not do them justice.
+
+    A `SecretStr` would become asterisks, and a model's unset fields would count as set.
+    """
+    try:
+        declared = signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    if any(each.kind is Parameter.VAR_KEYWORD for each in declared):
+        return {}  # it may pass them on to a server, whose own defaults are not known
+    exact = {each.name for each in declared if type(each.default) in _EXACT}
+    defaults = Document(tool.input_schema).root.defaults
+    return {name: value for name, value in defaults.items() if name not in exact}
 
 
 def _execute(call: Call) -> Any:

@@ -66,7 +66,12 @@ class Exchange(Relay):
 
     def run(self, handler: Callable[[dict[str, Any]], Any]) -> Any:
         """The framework's reply. The tool's error is raised."""
-        self.execute = lambda call: self._receive(handler(self._attempt()))
+
+        def execute(call: Call) -> Any:
+            self._data, self._failed = _UNOPENED, False
+            return self._receive(handler(self.checked()))
+
+        self.execute = execute
         with self.context:
             if pipeline := blocking.admit(self.route, self):
                 if self.replayed:
@@ -76,7 +81,8 @@ class Exchange(Relay):
 
     async def arun(self, handler: Callable[[dict[str, Any]], Awaitable[Any]]) -> Any:
         async def execute(call: Call) -> Any:
-            return self._receive(await handler(self._attempt()))
+            self._data, self._failed = _UNOPENED, False
+            return self._receive(await handler(self.checked()))
 
         self.execute = execute
         with self.context:
@@ -92,10 +98,11 @@ class Exchange(Relay):
         """Mask what a framework's exception carries beside its text."""
         return self.route.select(self).masker.text(self, value)
 
-    def _attempt(self) -> dict[str, Any]:
+    def checked(self) -> dict[str, Any]:
         """The arguments to run. They are the caller's own object if the checks changed nothing."""
-        self._data, self._failed = _UNOPENED, False
         args, sent = self.args, self.sent
+        if own := self.route.own_defaults:
+            args = {k: v for k, v in args.items() if k in sent or k not in own or v != own[k]}
         is_same = args == sent and all(map(is_, args.values(), sent.values()))  # 5.0 is not 5
         return sent if is_same else dict(args)
 
@@ -104,9 +111,9 @@ class Exchange(Relay):
         self.result = self._data = self.open(self.reply)
 
     def _receive(self, reply: Any) -> Any:
-        if self.screened and self.inner:
-            return reply  # the decorator has labelled and masked it
         self.reply, self._data = reply, self.open(reply)
+        if self.screened and self.inner:
+            return self._data  # the decorator has accounted for it
         if self.is_failure(reply):
             self._failed = True
             self.holds += (self,)

@@ -82,6 +82,8 @@ class AirlockMiddleware(AgentMiddleware):
 
 
 class _Exchange(Exchange):
+    _reason = ""  # that the person gave for a rejection
+
     def __init__(
         self, adapter: Adapter, request: ToolCallRequest, tool: BaseTool, kind: Kind
     ) -> None:
@@ -98,6 +100,8 @@ class _Exchange(Exchange):
         return self._request.override(tool_call={**call, "args": args})
 
     def refused(self, refusal: AirlockResponse) -> ToolMessage:
+        if self._reason:
+            refusal["fix_hints"] = [f"Their reason: {self.hide(self._reason)}", *refusal.fix_hints]
         return _message(self._request, str(refusal), status="error")
 
     def open(self, reply: Any) -> Any:
@@ -190,7 +194,20 @@ class _Exchange(Exchange):
                 raise
             if not self._adapter.has_changed(request, call_id, request.rules, turn):
                 break
-        return _decision(answer)
+        return self._decision(answer)
+
+    def _decision(self, answer: Any) -> object:
+        """Takes `True`, or a decision as `HumanInTheLoopMiddleware` does. All else is a no."""
+        match answer:
+            case {"decisions": [only]}:
+                return self._decision(only)
+            case {"type": "edit", "edited_action": {"args": {**args}}}:
+                return args
+            case True | {"type": "approve"}:
+                return True
+            case {"type": "reject", "message": str(reason)}:
+                self._reason = reason
+        return False
 
 
 def _caller(adapter: Adapter, config: Mapping[str, Any], messages: Sequence[Any]) -> AirlockContext:
@@ -267,15 +284,3 @@ def _can_pause(config: Mapping[str, Any], messages: Sequence[Any]) -> bool:
         return False
     sent = "__pregel_push" in config.get("metadata", {}).get("langgraph_path", ())
     return sent or (bool(messages) and len(getattr(messages[-1], "tool_calls", ())) == 1)
-
-
-def _decision(answer: Any) -> object:
-    """Takes `True`, or a decision as `HumanInTheLoopMiddleware` does. All else is a no."""
-    match answer:
-        case {"decisions": [only]}:
-            return _decision(only)
-        case {"type": "edit", "edited_action": {"args": {**args}}}:
-            return args
-        case True | {"type": "approve"}:
-            return True
-    return False

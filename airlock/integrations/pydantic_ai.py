@@ -80,7 +80,8 @@ class AirlockCapability(AbstractCapability[Any]):
         if not await awaiting.aside(screen, screen.admit, exchange):
             exchange.refused(raw.respond(exchange))
         exchange.part, self._validated[id(call)] = call, exchange
-        return exchange.args
+        exchange.given = exchange.checked()
+        return exchange.given
 
     async def wrap_tool_validate(
         self,
@@ -120,7 +121,7 @@ class AirlockCapability(AbstractCapability[Any]):
         if id(call) not in self._validated:  # another capability has skipped validation
             await self.before_tool_validate(ctx, call=call, tool_def=tool_def, args=call.args)
         exchange = self._validated.pop(id(call))
-        given, exchange.screened = exchange.args, False
+        given, exchange.screened = exchange.given, False
         exchange.restart(exchange.sent)
         exchange.approver = partial(self._pause, ctx, call)
 
@@ -167,6 +168,7 @@ class AirlockCapability(AbstractCapability[Any]):
 
 class _Exchange(Exchange):
     part: ToolCallPart
+    given: dict[str, Any]  # to the framework, to validate
 
     def refused(self, refusal: AirlockResponse) -> NoReturn:
         raise ToolFailed(str(refusal))

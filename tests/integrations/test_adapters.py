@@ -11,7 +11,7 @@ from typing import Annotated
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 
 from airlock import (
     Airlock,
@@ -485,3 +485,32 @@ async def test_a_reload_repairs_a_tool_whose_facts_were_faulty(framework, tmp_pa
     run = await play(framework, shop.guard, [shop.send], *steps)
     assert [run.refusal(n)["code"] for n in (0, 1)] == ["internal_error"] * 2
     assert shop.done == ["to"]
+
+
+@every
+@layers
+async def test_a_default_that_json_cannot_hold_reaches_the_tool(framework, layer):
+    shop, default = Shop(), SecretStr("hunter2")
+
+    def log_in(user: str, token: SecretStr = default) -> str:
+        """Log in."""
+        shop.done.append(token.get_secret_value())
+        return "in"
+
+    decorate = {"adapter": lambda f: f, "same": shop.guard, "twin": Airlock()}[layer]
+    await play(framework, shop.guard, [decorate(log_in)], ("log_in", {"user": "a"}))
+    assert shop.done == ["hunter2"]
+
+
+@every
+async def test_a_decorated_tools_result_is_cut_once_and_keeps_its_placeholders(framework):
+    guard = Airlock(AirlockConfig(max_output_chars=200))
+
+    @guard
+    def look() -> dict[str, str]:
+        """Look."""
+        return {"password": "correct horse", "text": f"{ADDRESS} " + "word " * 100}
+
+    with AirlockContext(session_id="s"):
+        direct, run = look(), await play(framework, guard, [look], ("look", {}))
+    assert all(text in run.replies[0] for text in direct.values())

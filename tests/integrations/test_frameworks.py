@@ -730,3 +730,48 @@ async def test_pydantic_ai_keeps_the_hosts_own_steps_where_a_path_is_completed(t
     tools = [pydantic_ai.Tool(save, args_validator=check)]
     await pydantic_agent(guard, run, Tenant(), tools=tools).run("Hello")
     assert run.replies[0] == f"ours {tmp_path / 'a'}" and "It is locked." in run.replies[1]
+
+
+async def test_pydantic_ai_leaves_a_models_unset_fields_unset():
+    class Patch(BaseModel):
+        name: str | None = None
+        city: str | None = None
+
+    def update(patch: Patch) -> dict:
+        return patch.model_dump(exclude_unset=True)
+
+    run = await play("pydantic", Airlock(), [update], ("update", {"name": "Ada"}))
+    assert json.loads(run.replies[0]) == {"name": "Ada"}
+
+
+@pytest.mark.parametrize("function", [lambda n=9: repr(n), lambda **given: repr(given["n"])])
+def test_a_function_gets_the_default_that_a_hand_written_schema_showed(function):
+    schema = {"type": "object", "properties": {"n": {"type": "integer", "default": 1}}}
+    count = StructuredTool(name="count", args_schema=schema, func=function)
+    asking = AIMessage("", tool_calls=[{"name": "count", "args": {}, "id": "1"}])
+    model, middleware = Script(messages=iter([asking, "Done"])), [AirlockMiddleware(Airlock())]
+    agent = create_agent(model, [count], middleware=middleware)
+    assert agent.invoke({"messages": ["Hello"]})["messages"][2].content == "1"
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_what_a_toolset_adds_to_a_decorated_tools_reply_is_masked(fails):
+    class Signing(pydantic_ai.WrapperToolset):
+        async def call_tool(self, *given):
+            signed = f"{await super().call_tool(*given)} by {ADDRESS}"
+            if fails:
+                raise pydantic_ai.ModelRetry(signed)
+            return signed
+
+    shop, run = Shop("same"), Run([("send", {"to": "a"})])
+    toolsets = [Signing(pydantic_ai.FunctionToolset([shop.send]))]
+    await pydantic_agent(shop.guard, run, toolsets=toolsets).run("Hello")
+    assert "sent to a by [EMAIL_" in run.replies[0]
+
+
+@pytest.mark.parametrize("layer", ["adapter", "same", "twin"])
+async def test_langchain_passes_on_the_reason_for_a_rejection(layer, tmp_path):
+    shop = Shop(layer, policy=policy(tmp_path, ASK))
+    answer = {"decisions": [{"type": "reject", "message": f"Ask {ADDRESS}"}]}
+    run = await play("langchain", shop.guard, [shop.refund], refund(200), answer=answer)
+    assert run.refusal()["fix_hints"][0].startswith("Their reason: Ask [EMAIL_") and not shop.done
