@@ -88,9 +88,9 @@ class Effects:
         attempt = Attempt(attempt_id, tool.name, call.args, call.context, started)
         record = records.encode(**attempt.as_data(), digest=digest)
         call.claims += tuple((store, Swap(key, None, record), _in_doubt) for key in _keys(effect))
-        call.holds += (_Running(partial(self._settle, record)),)
+        call.holds += (Running(self, record),)
 
-    def _settle(self, record: bytes, call: Call) -> None:
+    def settle(self, record: bytes, call: Call) -> None:
         """After an error the attempt stays in doubt: nobody can tell how far the tool got."""
         if call.error is not None:
             return
@@ -115,14 +115,17 @@ class Effects:
 
 
 @dataclass(slots=True)
-class _Running:
-    finish: Step
+class Running:
+    """The `Hold` on an attempt."""
+
+    effects: Effects
+    record: bytes
 
     def release(self) -> None:
         """The reservation takes the record back."""
 
     def settle(self, call: Call) -> None:
-        self.finish(call)
+        self.effects.settle(self.record, call)
 
 
 def _keys(attempt_id: str) -> tuple[Key, Key]:

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 import shlex
 import time
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from airlock.approvals import records
-from airlock.assembly.services import Services
+from airlock.approvals.effects import Running
 from airlock.coding.project import Project, Settings, Setup, admit, explain, needs_person, question
 from airlock.core.call import Call
-from airlock.core.claims import Lease, Swap
+from airlock.core.claims import Lease
 from airlock.core.errors import AirlockError, ToolError
 from airlock.core.plain import to_json
+from airlock.core.ports import Store
 from airlock.masking.kinds import GUARDED_KINDS
 from airlock.pipeline import Pipeline
 from airlock.stores.memory import MemoryStore
@@ -24,7 +24,6 @@ Event = dict[str, Any]
 
 _TICKET_SECONDS = 24 * 3600
 _MOST_TICKETS = 1000  # for each session
-_DONE = "The agent reported its result."
 _UNFIT = "hook-unfit"  # a bag of the calls whose output must not reach the model
 _TOOL_FIELDS: dict[str, type] = {"tool_name": str, "tool_input": dict}
 _FIELDS: dict[str, dict[str, type]] = {
@@ -149,13 +148,12 @@ class _Ticket:
         call, auditor = self._call, self._pipeline.auditor
         if auditor and call.audit_id is None:  # even a read: its end may never be reported
             auditor.starting(call)
-        claims = [claim for _, claim, _ in call.claims]
-        leases = [(c.key, c.limit, c.holder) for c in claims if isinstance(c, Lease)]
-        attempts = {records.decode(c.new)["id"] for c in claims if isinstance(c, Swap) and c.new}
+        leases = [(c.key, c.limit, c.holder) for _, c, _ in call.claims if isinstance(c, Lease)]
+        attempts = [hold.record.decode() for hold in call.holds if isinstance(hold, Running)]
         if auditor or leases or attempts or call.restored:
             record = records.encode(
                 leases=leases,
-                attempts=list(attempts),
+                attempts=attempts,
                 restored=dict(call.restored),
                 rule=call.rule,
                 cost=None if call.cost is None else str(call.cost),
@@ -177,24 +175,20 @@ class _Ticket:
             call.cost = kept["cost"] and Decimal(kept["cost"])
             call.audit_subject = kept["subject"]
             leases = [Lease(tuple(key), *rest) for key, *rest in kept["leases"]]
-            call.holds = (_Kept(self._guard.services, leases, kept["attempts"]),)
+            call.holds = (_Leases(self._store, leases),) if leases else ()
+            for attempt in kept["attempts"]:
+                call.holds += (Running(self._guard.services.approvals.effects, attempt.encode()),)
         pipeline.settle(call)
 
 
-class _Kept(NamedTuple):
-    """A `Hold` on what another process took for the call."""
+class _Leases(NamedTuple):
+    """A `Hold` on the places that another process took for the call."""
 
-    services: Services
+    store: Store
     leases: list[Lease]
-    attempts: list[str]
 
     def release(self) -> None:
-        """Never called: the tool has run."""
+        self.store.release(self.leases)
 
     def settle(self, call: Call) -> None:
-        if self.leases:
-            self.services.store.release(self.leases)
-        for attempt in self.attempts if call.error is None else ():
-            with suppress(records.ApprovalError):  # a person has resolved it meanwhile
-                resolve = self.services.approvals.effects.resolve
-                resolve(attempt, call.context, happened=True, reason=_DONE, result=call.result)
+        self.release()

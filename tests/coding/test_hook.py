@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from airlock import load_policy
+from airlock import Airlock, load_policy
 from airlock.coding import state
 from airlock.policy.files import shipped_policies
 from airlock.testing import PolicyTester
@@ -172,6 +172,17 @@ def test_an_effect_happens_once():
     assert "in_doubt" in hook.before("Deploy", tag="v1")["permissionDecisionReason"]
     hook.after("deployed by ada@example.org", "Deploy", tag="v1")
     assert "deployed by [EMAIL_" in hook.before("Deploy", tag="v1")["permissionDecisionReason"]
+
+
+def test_a_slow_effect_that_was_given_up_on_is_not_repeated(tmp_path):
+    hook = Hook("{default: allow, tools: {Deploy: {once: [tag]}}}")
+    assert hook.decision("Deploy", tag="v1") is None
+    (database,) = (tmp_path / "state").rglob("*.db")
+    desk = Airlock(store=f"sqlite:///{database}").approvals
+    (attempt,) = desk.in_doubt()
+    desk.resolve(attempt.id, attempt.caller, happened=False, reason="It seems to have died.")
+    hook.after("deployed", "Deploy", tag="v1")
+    assert "deployed" in hook.before("Deploy", tag="v1")["permissionDecisionReason"]
 
 
 def test_named_approvers_decide_in_the_store():
