@@ -45,13 +45,16 @@ audit_arguments = click.option(
 )
 
 
-def warn_of_unknown_roles(policy: SecurityPolicy | None, held: Iterable[str]) -> None:
+def unknown_roles(policy: SecurityPolicy, held: Iterable[str]) -> list[str]:
     """Not an error, as a condition may ask for a role that the policy does not declare."""
-    known = dict(policy.roles) if policy else {}
-    for role in dict.fromkeys(held) if policy else ():
-        if role not in known:
-            advice = did_you_mean(role, known)
-            click.echo(f"airlock: the policy has no role {role!r}.{advice}", err=True)
+    known = dict(policy.roles)
+    unknown = (role for role in dict.fromkeys(held) if role not in known)
+    return [f"The policy has no role {role!r}.{did_you_mean(role, known)}" for role in unknown]
+
+
+def warn_of_unknown_roles(policy: SecurityPolicy | None, held: Iterable[str]) -> None:
+    for note in unknown_roles(policy, held) if policy else ():
+        click.echo(f"airlock: {note}", err=True)
 
 
 def existing_store(url: str) -> Store:

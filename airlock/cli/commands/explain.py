@@ -54,7 +54,6 @@ def command(policy: str, tool: str, args: str, as_json: bool, **given: Any) -> N
     Nothing runs, and every limit starts unused. The exit status is 0 whatever the decision.
     """
     from airlock.core.context import AirlockContext
-    from airlock.core.spelling import did_you_mean
     from airlock.testing import PolicyTester
 
     tester = PolicyTester(policy, given["tools"], at=given["at"] or time.time())
@@ -64,12 +63,7 @@ def command(policy: str, tool: str, args: str, as_json: bool, **given: Any) -> N
     for name, result in given["after"]:
         tester.saw(name, _json_or_text(result), caller)
     outcome = tester.call(tool, args, caller)
-    roles = dict(tester.policy.roles)
-    notes = [
-        f"The policy has no role {role!r}.{did_you_mean(role, roles)}"
-        for role in caller.roles
-        if role not in roles
-    ]
+    notes = options.unknown_roles(tester.policy, caller.roles)
     notes += _notes(tester.policy, outcome, bool(given["after"]))
     rules = _rules(tester.policy, outcome, tool)
     if as_json:
