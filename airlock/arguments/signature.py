@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from functools import cache, cached_property, partial
 from typing import Any
@@ -64,11 +65,19 @@ class SignatureParameters(Binding):
             check = strict.validator(self._core, self._reserved, config).validate_python
         except SchemaError as error:
             raise SetupError(f"The parameters cannot be validated: {error}") from None
+        # Frameworks pass defaults back in, and "no limit" is often written as infinity.
+        endless = {p.name: p.default for p in self._visible if _is_infinite(p.default)}
 
         def judge(args: dict[str, Any]) -> tuple[dict[str, Any], list[Flaw]]:
+            if endless:
+                args = {k: v for k, v in args.items() if not _is_infinite(v) or v != endless.get(k)}
             try:
                 return check(args), []
             except ValidationError as error:
                 return args, flaws_in(error)
 
         return judge
+
+
+def _is_infinite(value: object) -> bool:
+    return isinstance(value, float) and math.isinf(value)

@@ -240,3 +240,13 @@ def test_frameworks_contexts_pass_through_unseen():
     assert list(properties(guard)) == ["n"]
     assert tool(*[cycle] * 9, 1, j=cycle) == (True, 1)
     assert guard.call("tool", {"n": 1, "e": {}}).blocked_args == ["e"]
+
+
+def test_an_infinite_default_may_be_passed_back_as_frameworks_do():
+    @Airlock
+    def search(most: float = float("inf"), least: float = 0):
+        return most
+
+    assert search(most=float("inf"), least=0) == float("inf")
+    assert search(most=float("-inf")).code == "invalid_arguments"
+    assert search(least=float("inf")).code == "invalid_arguments"
