@@ -46,6 +46,7 @@ class SchemaParameters(Binding):
         schema: Mapping[str, Any],
         injected: Collection[str],
         function: Callable[..., Any] | None,
+        formats: Mapping[str, Callable[[str], bool]] | None = None,  # how to judge each `format`
     ) -> None:
         function = function or _any_keywords
         super().__init__(function, injected, Scope(function))
@@ -53,10 +54,10 @@ class SchemaParameters(Binding):
         if not isinstance(schema, Mapping):
             raise SetupError(f"input_schema must be a JSON Schema object, not {schema!r}.")
         self.schema = json.loads(json.dumps(schema, default=plain))
-        self._compiled = _compile(self.schema)
+        self._compiled = _compile(self.schema, formats)
         if injected:
             _leave_out(self.schema, injected)
-            self._compiled = _compile(self.schema)
+            self._compiled = _compile(self.schema, formats)
         if self._shape.types and "object" not in self._shape.types:
             raise SetupError('input_schema must describe an object: {"type": "object", ...}.')
         self._declared, self._is_open = list(self._shape.members), not self._shape.is_closed
@@ -98,9 +99,15 @@ class SchemaParameters(Binding):
         return _flaws(self._compiled.iter_errors(args))
 
 
-def _compile(schema: Node) -> Any:
+def _compile(schema: Node, formats: Mapping[str, Callable[[str], bool]] | None) -> Any:
     try:
-        return jsonschema_rs.validator_for(schema, offline=True, mask="The value")
+        return jsonschema_rs.validator_for(
+            schema,
+            dict(formats or {}),
+            validate_formats=bool(formats) or None,
+            offline=True,
+            mask="The value",
+        )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         where = dotted(("input_schema", *getattr(error, "instance_path", ())))
         raise SetupError(f"{where} is not valid: {getattr(error, 'message', error)}") from None

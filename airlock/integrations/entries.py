@@ -11,7 +11,6 @@ from inspect import Parameter, signature
 from typing import Any
 from uuid import UUID
 
-import jsonschema_rs
 from pydantic import TypeAdapter, ValidationError
 
 from airlock.arguments.schema import SchemaParameters
@@ -42,20 +41,12 @@ def _fits(reader: TypeAdapter[Any], text: str) -> bool:
     return False
 
 
-class _Parameters(SchemaParameters):
-    """Judges formats too."""
-
-    def __init__(self, schema: Mapping[str, Any]) -> None:
-        super().__init__(schema, (), None)
-        names = {name for part in objects(self.schema) if type(name := part.get("format")) is str}
-        if names & _FORMATS.keys():
-            self._compiled = jsonschema_rs.validator_for(
-                self.schema,
-                {name: partial(_fits, TypeAdapter(_FORMATS.get(name, str))) for name in names},
-                validate_formats=True,
-                offline=True,
-                mask="The value",
-            )
+def _parameters(schema: Mapping[str, Any]) -> SchemaParameters:
+    names = {name for part in objects(schema) if type(name := part.get("format")) is str}
+    if names.isdisjoint(_FORMATS):
+        return SchemaParameters(schema, (), None)
+    formats = {name: partial(_fits, TypeAdapter(_FORMATS.get(name, str))) for name in names}
+    return SchemaParameters(schema, (), None, formats)
 
 
 class Entry(Route):
@@ -90,7 +81,7 @@ class Entry(Route):
         )
         is_plain = function and not self._twin and kind_of(function) in (Kind.SYNC, Kind.STREAM)
         try:
-            tool = (Threaded if is_plain else Tool)(name, "", _Parameters(schema), kind=kind)
+            tool = (Threaded if is_plain else Tool)(name, "", _parameters(schema), kind=kind)
             self.own = guard.route(self._decorated(tool))  # the adapter's route, alone
         except SetupError as fault:
             # Most frameworks show their tools only when they run, too late to tell the host.
