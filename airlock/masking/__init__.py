@@ -1,7 +1,7 @@
 """Personal data and secrets become placeholders on their way out.
 
-`detector` finds them in text, with the rules in `credentials`, `addresses` and `digits`, and
-`tables` by their headings. `text`, `values`, `errors` and `streams` replace them,
+`detector` finds them in text, with the rules in `credentials`, `mentions`, `usages`, `addresses`
+and `digits`, and `tables` by their headings. `text`, `values`, `errors` and `streams` replace them,
 `placeholders` restores them, and `masker` serves a call.
 """
 

@@ -28,13 +28,21 @@ _FORMATS = {
     "AGE-SECRET-KEY-1|PMAK-|NRAK-|NRII-|LTAI|CCIPAT_|GR1348941|fo1_": r"[\w+/=-]{20,}",
     "fm[12][ar]?_|glc_|ops_eyJ|FLWSECK|EZ[AT]K|CLOJARS_|duffel_(?:live|test)_": r"[\w+/=-]{32,}",
     "A3-": r"[A-Z0-9]{6}(?:-[A-Z0-9]{5,11}){4,5}",  # 1Password
-    "sha256~|p8e-|fio-u-|tk-us-": r"[\w=-]{32,}",  # OpenShift, Adobe, Frame.io, Scalingo
+    "sha256~|p8e-|fio-u-|tk-us-|CFPAT-|SWMTKN-1-": r"[\w=-]{32,}",  # OpenShift, Adobe and others
     "xkeysib-|xsmtpsib-|tskey-|pplx-|xai-|nvapi-|tvly-|pul-|fc-|pa-|rk-": r"[\w-]{30,}",
     """npm_ hf_ api_org_ gsk_ r8_ sk_ re_ do[opr]_v1_ shp(?:at|ca|pa|ss)_ lin_(?:api|oauth)_ ntn_
     secret_ sbp_ sb_secret_ glsa_ pscale_(?:tkn|pw|oauth)_ rubygems_ figd_ nfp_ lsv2_ pcsk_
     sq[apu]_ rnd_ bkua_ hrku- HRKU- vc[piak]_ napi_ e2b_ wandb_v1_ sgp_ pnu_ cfut_ rdme_
-    shippo_(?:live|test)_
+    shippo_(?:live|test)_ waka_ fw_ tgp_v1_ jina_ APP_USR- ph[xs]_ tfp_ csk- xa[ap]t- AQVN y0_
+    amzn\\.mws\\. Atz[ar]\\| access-(?:production|sandbox)-
+    access_token\\$(?:production|sandbox)\\$\\w+\\$ AstraCS:\\w+:
     """: r"[\w-]{24,}=*",
+    "AVNS_|npg_": r"[\w-]{12,}",  # Aiven, Neon
+    "v1\\.0-": r"[0-9a-f]{24}-[0-9a-f]{146}",  # Cloudflare
+    "mlsn\\.|dtn_": r"[0-9a-f]{64}",  # MailerSend, Daytona
+    "oy2": r"[a-z0-9]{43}\b",  # NuGet
+    "eyJhdXRocyI6|ewoJImF1dGhz": r"[\w+/=]{28,}",  # Docker's logins
+    "IQoJb3JpZ2lu|FwoGZXIvYXdz": r"[\w+/=]{100,}",  # AWS sessions
     "pat[A-Za-z0-9]{14}\\.": r"[0-9a-f]{64}",  # Airtable
     "eyJ": r"[\w-]{8,}={0,2}\.[\w-]{2,}={0,2}\.[\w-]*(?:\.[\w-]+){0,2}|[\w-]{8,}(?:\.[\w-]*){4}",
 }
@@ -61,7 +69,24 @@ def _provider_token(text: str, start: int, _: int) -> Span | None:
     return start, start + len(token), "" if is_name else SECRET
 
 
-_ARGUMENT = r"['\"\x01]?(\x03|[^\s'\"\x01-][^\s'\"\x01]{3,})"
+# Any other provider's: a short prefix and a long random rest, or a prefix that says what it is.
+_SAYS_SECRET = "(?:live|test|prod|[po]at|sk|key|apikey|api|secret|token)"
+_PREFIXED = lazy(
+    rf"(?a)(?<![\w+/.-])(?!sha\d|md5|pk[_-]|pub|c[sh]_|phc_|id[_-]|page|cur|next)"
+    rf"(?:[a-z]{{2,12}}[_-]{_SAYS_SECRET}[_-]([\w-]{{20,200}}+)"
+    r"|[a-z]{2,8}_([A-Za-z0-9]{32,64}+))(?![\w+/=-]|\.\w)"
+)
+_LONG_HEX = lazy(r"[0-9a-f]{32,}")
+
+
+def _prefixed_token(text: str, start: int, _: int) -> Span | None:
+    if not (match := _PREFIXED.match(text, start)):
+        return None
+    if not (looks_random(match[match.lastindex or 0]) or _LONG_HEX.fullmatch(match[1] or "")):
+        return None
+    return None if labels.cue(text, start) == (labels.ID, 0) else (*match.span(), SECRET)
+
+
 # Formats that have no prefix, or that follow fixed text: a telling part for RE2, and the whole.
 # The group, if any, is the secret.
 _SHAPES = {
@@ -77,31 +102,33 @@ _SHAPES = {
     "/webhookb2/": r"\.webhook\.office\.com/webhookb2/([\w@/-]{60,})",
     "/api/webhooks/": r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{30,})",
     "(?i:identified (?:with|by)) ": r"(?i:identified (?:with \w+ )?by) '([^'\"\n]+)'",
-    r"\bcurl (?:[^\n]*? )??(?:-u|--user) ?['\x01]?[\w.@-]+:": (
-        r"\bcurl\b[^\n]{0,200}? (?:-u|--user) ?['\x01]?[\w.@-]+:([^\s'\"\x01]+)"
+    r"(?:\+ASt|ACDb|AzFu)[\w+/-]*==|JQQJ9": (  # Azure's keys carry a signature
+        r"(?<![\w+/])(?:[\w+/]{76}(?:\+ASt|ACDb)[\w+/]{6}=="
+        r"|[\w-]{44}AzFu[\w-]{6}==|\w{52}JQQJ9\w{27,31})"
     ),
-    r"\bmysql[a-z]* (?:[^\n]*? )??-p\S": (
-        rf"\bmysql(?:dump|admin)? (?:[^\n]{{0,200}}? )??-p{_ARGUMENT}"
-    ),
-    r"\bsshpass -p": rf"sshpass -p ?{_ARGUMENT}",
-    r"\bredis-cli (?:-\w \S+ )*-a ": rf"redis-cli (?:-\w \S{{1,80}} ){{0,3}}-a {_ARGUMENT}",
-    r"[sS]et_?[pP]assword\(": rf"[sS]et_?[pP]assword\((?=['\"\x01]){_ARGUMENT}",
-    r"[aA]uth=?\(['\x22\x01]": rf"[aA]uth=?\({_Q}[\w.@-]+{_Q}, ?(?={_Q}){_ARGUMENT}",
+    ":APA91b": r"\bAAAA[\w-]{7}:APA91b[\w-]{100,}",  # Firebase
+    "::server:": r"K10[0-9a-f]{64}::server:\w{16,}",  # K3s
+    r"\b00D\w+!": r"\b00D\w{12}![\w.]{80,}",  # Salesforce
+    r"\b1000\.[0-9a-f]{8}": r"1000\.[0-9a-f]{32}\.[0-9a-f]{32}",  # Zoho
+    r"pbkdf2[_:-]sha|scrypt:\d": r"(?:pbkdf2[_:-]sha\d+|scrypt)[$:][\d:]+\$[\w./+$]{22,}=*",
+    r"\{S?SHA\d*\}|SCRAM-SHA-256\$": r"(?:\{S?SHA\d*\}|SCRAM-SHA-256\$)[\w+/=:$]{26,}",
+    r"\.azurewebsites\.net/": r"\.azurewebsites\.net/\S{0,120}?[?&]code=([\w%/=-]{30,})",
+    r"Private-Lines: ": r"Private-Lines: \d+\s+([\w+/=]{20,}(?:\s+[\w+/=]++(?![:-]))*)",  # PuTTY
 }
 _SHAPE = lazy("(?a)" + "|".join(_SHAPES.values()))
 
 
 def _shaped_token(text: str, start: int, end: int) -> Span | None:
-    for match in _SHAPE.finditer(text, max(0, start - 40), min(end, start + 200) + 300):
-        if match.start() <= start < match.end():
+    for first in _SHAPE.finditer(text, max(0, start - 80), min(end, start + 200) + 300):
+        if first.start() <= start < first.end() and (match := _SHAPE.match(text, first.start())):
             group = match.lastindex or 0
-            return None if _is_blank(match[group]) else (*match.span(group), SECRET)
+            return None if is_blank(match[group]) else (*match.span(group), SECRET)
     return None
 
 
 _KEY_BLOCK = lazy(
-    r"-{4,5} ?BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}"
-    r"(?:(?P<whole>(?:[^-]|-(?!---)){16,16000}+)-{4,5} ?END [A-Z0-9 ]{11,42}-{4,5}"
+    r"-{4,5} ?BEGIN (?:[A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?|OpenVPN [\w -]{3,30}?) ?-{4,5}"
+    r"(?:(?P<whole>(?:[^-]|-(?!---)){16,16000}+)-{4,5} ?END [\w ]{11,42}-{4,5}"
     r"|(?:\s+(?:[\w+/=]{16,}|[A-Z][\w-]+: [\w,-]+))+)"  # a file that was cut short
 )
 _BASE64 = lazy(r"[\w+/]{12}")
@@ -110,6 +137,18 @@ _BASE64 = lazy(r"[\w+/]{12}")
 def _private_key(text: str, start: int, _: int) -> Span | None:
     match = _KEY_BLOCK.match(text, start)
     return (start, match.end(), SECRET) if match and _BASE64.search(match[0]) else None
+
+
+_KEY_MEMBER = lazy(rf"{_Q}\w+{_Q}: ?{_Q}([\w-]{{22,}})")
+
+
+def _web_key(text: str, start: int, _: int) -> Span | None:
+    """A private member of a JSON Web Key. Its `kty` may be too far off, so its length tells."""
+    match = _KEY_MEMBER.match(text, start)
+    if not match or not looks_random(match[1]):
+        return None
+    is_short_key = text[start + 1] in "dk" and len(match[1]) in (43, 64, 86, 88)
+    return (*match.span(1), SECRET) if is_short_key or len(match[1]) >= 170 else None
 
 
 _USERINFO = rf"[^\s/{QUOTES}]{{1,256}}|(?!\d+/|port/|[${{<%])[^\s@,{QUOTES}]{{1,128}}"  # no path
@@ -121,7 +160,7 @@ def _url_password(text: str, start: int, _: int) -> Span | None:
         return None
     group = match.lastindex or 0
     if (
-        _is_blank(match[group])
+        is_blank(match[group])
         or match[group].endswith("]")
         or (group == 2 and not _MIXED.match(match[2]))
     ):
@@ -130,11 +169,13 @@ def _url_password(text: str, start: int, _: int) -> Span | None:
 
 
 _SCHEME = (
-    r"(?i:bearer|basic|token|bot|apikey|api-key|key|ssws|ntlm|negotiate|oauth|digest|aws4[\w-]*)"
+    r"(?i:bearer|basic|token|bot|apikey|api-key|key|ssws|ntlm|negotiate|oauth|digest|aws4[\w-]*"
+    r"|[a-z-]{2,20}(?= [\w.~+/=:-]{20}))"
 )
 _HEADER = lazy(
     rf"(?a)[{QUOTES}\]]{{0,2}} ?[:=,] ?[{QUOTES}]?(?:({_SCHEME}) +)?([\w.~+/=:|-]{{4,}})"
 )
+_SCHEME_NAME = lazy(r"(?i)[a-z-]+-(?:key|token)")
 _BEARER = lazy(r"(?a) +([\w.~+/=|-]{12,})")
 _COOKIES = lazy(rf"[{QUOTES}]? ?: ?[{QUOTES}]?([\w.-]+=[^\n\r{QUOTES}]{{6,}}+)")
 _COOKIE_SETTINGS = lazy(r"(?i);\s*(?:path|domain|expires|max-age|secure|httponly|samesite)\b")
@@ -157,7 +198,9 @@ def _header(text: str, start: int, end: int) -> Span | None:
         return None
     start, value = match.start(match.lastindex or 0), match[match.lastindex or 0].rstrip(".")
     is_word = value.lower() in ORDINARY or _NAMES_A_SECRET.fullmatch(value)
-    after_scheme = name == "a" and match[1] and not is_word and not _is_blank(value)
+    if _SCHEME_NAME.fullmatch(value):
+        return None
+    after_scheme = name == "a" and match[1] and not is_word and not is_blank(value)
     return (start, start + len(value), SECRET) if after_scheme or _looks_made(value, 8) else None
 
 
@@ -185,31 +228,62 @@ _WORDY = lazy(rf"[\W_]*(?:(?:{_WORD})\d{{0,3}}+(?:[\W_]++|\Z|(?=[A-Z][a-z]|[A-Z]
 _MIXED = lazy(r"(?=.*[^\W\d_]).*[\d!@#$%^&*]")
 _ADDRESS = lazy(r"0x[0-9a-fA-F]{1,40}|\w+://.*|arn:.*|[~.]{0,2}/[\w.-]+/[a-z.].*|\d{4}-\d\d-\d\d.*")
 _REGEX = lazy(r"\(\?:|\[\^?\w-\w")
-_SHORTEST: dict[str | None, int] = {labels.TOKEN: 6, labels.KEY: 16}
+_SHORTEST: dict[str | None, int] = {labels.TOKEN: 6, labels.KEY: 16, labels.MATERIAL: 24}
 
 
-def _is_blank(value: str) -> bool:
+def is_blank(value: str) -> bool:
     """Whether this only stands where a secret would: a template's variable, stars, nothing."""
     return MASKED in value or _BLANK.fullmatch(value) is not None
 
 
 def _looks_made(value: str, shortest: int) -> bool:
     """Whether this looks generated or chosen to be hard to guess, rather than like a name."""
-    if len(value) < shortest or " " in value or _is_blank(value) or _ADDRESS.fullmatch(value):
+    if len(value) < shortest or " " in value or is_blank(value) or _ADDRESS.fullmatch(value):
         return False
     if len(value) > 200 or (value.isdigit() and len(value) >= 16):
         return True
     if _REGEX.search(value):
         return False
     if _WORDY.fullmatch(value):
-        return shortest < 16 and sum(map(str.isdigit, value)) >= 3
+        return (shortest < 16 and sum(map(str.isdigit, value)) >= 3) or looks_random(value)
     return bool(_MIXED.match(value)) or (len(value) >= 12 and value.isascii())
+
+
+_BASE64_ONLY = lazy(r"(?a)(?!AAAA|MII)[\w+/.-]{12,}+=*")  # those two begin public keys
+_SYLLABLES = lazy(r"[a-z]{4,}|[A-Z]{5,}|[A-Z][a-z]{2,}|\d{3,}|[_./-]")
+_CHOSEN = lazy(r"[A-Za-z]{4,}+[!@#$%^&*]?\d{2,}+[!@#$%^&*?]*|(?=.*\d)\w++[!#$%^*][\w!@#$%^&*]*")
+_TECHNICAL = lazy(r"(?i).*(?:sha|base|int|float|utf|aes|rsa|pkcs|rfc|md|ed|x|cp|iso|win)\d+")
+_FILE = lazy(r"\A[a-z_-]{3,}/|\.[a-z\d]{2,4}\Z")  # as an object store's key may be
+_SYMBOLS = lazy("[!#$%^&*]")
+_ONE_CASE = lazy(r"(?=(?:.*?\d[A-Za-z]){2})(?:[a-z\d]{16,}|[A-Z\d]{16,}|[\da-fA-F-]{36})")
+
+
+def looks_random(value: str) -> bool:
+    """Whether this has letters of both cases, in no order that words or names would have."""
+    if value.islower() or value.isupper() or not _BASE64_ONLY.fullmatch(value):
+        return False
+    sample = value[:200]
+    return 4 * sum(map(len, _SYLLABLES.findall(sample))) < 3 * len(sample)
+
+
+def looks_chosen(value: str) -> bool:
+    """Whether this would be taken for a password or a token with little else to go by."""
+    if len(value) < 8 or is_blank(value) or _ADDRESS.fullmatch(value):
+        return False
+    if _CHOSEN.fullmatch(value):
+        return not _TECHNICAL.fullmatch(value)
+    if len(value) <= 200 and _ONE_CASE.fullmatch(value):
+        return True
+    is_dotted_name = "." in value and len(value) < 32
+    return not is_dotted_name and looks_random(_SYMBOLS.sub("0", value))
 
 
 def is_secret(label: str | None, value: str) -> bool:
     """Whether `value`, which is known to be data, is a secret under a key with this label."""
     if label == labels.PASSWORD:
-        return not _is_blank(value)
+        return not is_blank(value)
+    if label == labels.MATERIAL:
+        return len(value) >= _SHORTEST[label] and looks_random(value) and not _FILE.search(value)
     return label in _SHORTEST and _looks_made(value, _SHORTEST[label])
 
 
@@ -220,7 +294,8 @@ _TYPED = "(?:: ?(?:str|string|String) )?"
 _BELOW = r":(?: [|>]-?)?\r?[\r\n]"
 _KEY_END = rf"(?:[_-]?(?i:{'|'.join(sorted(labels.SECRET_SUFFIXES))})|_?\d{{1,2}})?"
 _KEY = rf"(?i:{'|'.join(sorted(labels.SECRET_WORDS))}){_KEY_END}"
-_KEY_BACKWARDS = lazy(r"[\w.-]+(?: (?i:ipa|ssecca|terces|etavirp|htua|ed tom)\b)?")
+_QUALIFIERS = "api|access|secret|private|auth|mot de|license|encryption|signing|master|subscription"
+_KEY_BACKWARDS = lazy(rf"[\w.-]+(?: (?i:{_QUALIFIERS[::-1]})\b)?")
 _BARE = rf"[^\s{QUOTES}{UNSPACED}]"
 _VALUE = lazy(
     rf"(?:{_TYPED}(?==))?(?:(?P<below>{_BELOW})|(?P<sign>{_ASSIGNS})|{_SAYS})"
@@ -242,17 +317,25 @@ _REST = lazy(r"[\w.~+/=%-]+")
 _TYPE_NAME = lazy(
     r"(?:\w{1,40}\.[A-Z]\w{1,40}|_?[A-Z]{1,5}(?:[a-z]{2,15}[A-Z]{0,6}){1,6}+)(?:[,)<]| \|)"
 )
+_REFERENCE = lazy(r"&[a-z_]+ ")  # a type in Rust, an anchor in YAML
 _BRACKETS = lazy(r"[()\[\]{}]")
+
+
+def key_before(text: str, end: int) -> tuple[str, str]:
+    """The key that ends here, and the character before it."""
+    before = text[max(0, end - 80) : end][::-1]
+    key = name[0][::-1] if (name := _KEY_BACKWARDS.match(before)) else ""
+    return key, before[len(key) : len(key) + 1]
 
 
 def _keyed(text: str, start: int, _: int) -> Span | list[Span] | None:
     if not (word := _KEY_WORD.match(text, start + 2 * (text[start] == "-"))):
         return None
-    before = text[max(0, word.end() - 80) : word.end()][::-1]
-    key = name[0][::-1] if (name := _KEY_BACKWARDS.match(before)) else ""
-    before = before[len(key) : len(key) + 1]
+    key, before = key_before(text, word.end())
     label = labels.KEY if key == "key" and before in ("?", "&") else labels.label(key)
-    if label not in labels.SECRETS or not (match := _VALUE.match(text, word.end())):
+    if label not in labels.SECRETS or label == labels.MATERIAL:  # `mentions` finds those
+        return None
+    if not (match := _VALUE.match(text, word.end())):
         return None
     if match["sign"] == ">":
         element = _ELEMENT.match(text, match.start() + 1) if before in ("<", ":") else None
@@ -286,8 +369,8 @@ def _bare(match: re.Match[str], key: str, label: str | None, before: str) -> Spa
     if in_env_file and key.endswith("_TOKEN"):
         label = labels.PASSWORD
     is_annotation = sign.lstrip() == ": " and _TYPE_NAME.match(match.string, start)
-    is_pointer = not match["sign"] and value[:1] in "*&"
-    if _is_blank(value) or value[0] == "=" or is_annotation or is_pointer:
+    is_pointer = (not match["sign"] and value[:1] in "*&") or _REFERENCE.match(match.string, start)
+    if is_blank(value) or value[0] == "=" or is_annotation or is_pointer:
         return None
     ends_line = _LINE_END.match(match.string, match.end()) and match["bare"] == value
     if match["below"] and (not ends_line or value.endswith(":")):
@@ -345,7 +428,13 @@ RULES = (
         _provider_token,
     ),
     Rule((SECRET,), "|".join(_SHAPES), _shaped_token),
-    Rule((SECRET,), r"-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY", _private_key),
+    Rule((SECRET,), r"-{4,5} ?BEGIN (?:[A-Z0-9 ]*PRIVATE KEY|OpenVPN)", _private_key),
+    Rule((SECRET,), rf"{_Q}(?:[dpqk]|d[pq]|qi){_Q}: ?{_Q}[\w-]{{22}}", _web_key),
+    Rule(
+        (SECRET,),
+        rf"\b[a-z]+(?:[_-]{_SAYS_SECRET}[_-][\w-]*?\d|_[A-Za-z0-9]{{32}})",
+        _prefixed_token,
+    ),
     Rule((SECRET,), r'://[^\s/"]+(?::[^\s@,":]*)?@', _url_password),
     Rule((SECRET,), rf"(?i)authorization[{QUOTES}\] ]*[:=,]|\bbearer +\S|cookie{_Q}? ?:", _header),
     Rule(
@@ -361,9 +450,11 @@ _BEFORE_VALUE = _uncounted(f"{_TYPED}(?:{_BELOW}|{_ASSIGNS}|{_SAYS})[ \\t]*")
 _OPEN_QUOTE = "|".join(rf"{quote}[^{quote}\n]*" for quote in QUOTES)
 UNFINISHED = (
     rf"{_KEY}{_BEFORE_VALUE}(?:[bru]?(?:{_OPEN_QUOTE})|\[\s*[bru]?{_Q}[^\]]*)",
-    rf"{_KEY}{_TYPED}(?:{_BELOW}|{_Q}?[ \t]*[:=]>?)[ \t]*{_BARE}+[a-z0-9 \t]*",
-    rf"--password {_BARE}+[a-z0-9 \t]*|(?i:cookie){_Q}? ?: ?{_Q}?[^\n\r{QUOTES}]*",
+    rf"{_KEY}{_TYPED}(?:{_BELOW}|{_uncounted(_NAMED_VALUE)}|{_Q}?[ \t]*[:=]>?)"
+    rf"[ \t]*{_BARE}+[a-z0-9 \t]*",
+    rf"-password {_BARE}+[a-z0-9 \t]*|(?i:cookie){_Q}? ?: ?{_Q}?[^\n\r{QUOTES}]*",
     r"(?i:identified )[\w ]*'[^'\n]*",
-    r"----[- ]?(?:BEGIN[A-Z0-9 ]*|BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-+(?:-{0,3}[^-])*-*"
-    r"(?: ?(?:E[A-Z0-9 ]*-*)?))?",
+    r"----[- ]?(?:BEGIN[\w ]*|BEGIN (?:[A-Z0-9 ]*PRIVATE KEY|OpenVPN)[\w ]*-+(?:-{0,3}[^-])*-*"
+    r"(?: ?(?:E[\w ]*-*)?))?",
+    r"Private-Lines: [\w+/=\s]*",
 )

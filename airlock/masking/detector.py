@@ -9,12 +9,12 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from airlock.core.errors import SetupError
-from airlock.masking import addresses, credentials, digits, labels
+from airlock.masking import addresses, credentials, digits, labels, mentions, usages
 from airlock.masking.kinds import PRESIDIO_KINDS, SECRET, Rule, Span, lazy
 from airlock.masking.labels import REACH
 from airlock.masking.view import ENCODED, MASKED, UNSPACED, View
 
-_RULES = (*credentials.RULES, *addresses.RULES, *digits.RULES)
+_RULES = (*credentials.RULES, *mentions.RULES, *usages.RULES, *addresses.RULES, *digits.RULES)
 
 # Only keeps a text that may hold a table from passing as clean. `tables` does the rest.
 TELLS = r"(?i:pass[wp]|pwd|secret|token|[_ i]key|phone|tel[eé]?f|mobil|cel+[^a-z]|ssn|social|card)"
@@ -35,6 +35,7 @@ _ENDINGS = (
     r"[(+ ]*\d[\d ().+/-]{5,}\d[^\n]{0,22}",
     r"\b[A-Za-z]{2}\d\d[ A-Za-z0-9-]{0,48}",
     *credentials.UNFINISHED,
+    *usages.UNFINISHED,
 )
 _HALF_AN_ESCAPE = r"\\+(?:[ux][0-9a-fA-F]*)?"
 _UNFINISHED = rf"{_TOKEN}*(?:{'|'.join(_ENDINGS)})(?:{_HALF_AN_ESCAPE})?\z"
@@ -46,6 +47,11 @@ class Reading(NamedTuple):
     text: str
     rules: tuple[Rule | None, ...]
     view: View | None
+    data: bytes  # the text as RE2 reads it
+
+
+def encoded(text: str) -> bytes:
+    return text.encode("utf-8", "replace")
 
 
 @lru_cache(maxsize=256)
@@ -78,9 +84,8 @@ def _byte_hits(rule: Rule, data: bytes, one_line: bool) -> Iterator[tuple[int, i
             return
 
 
-def hits(rule: Rule, text: str, one_line: bool = False) -> Iterator[tuple[int, int]]:
-    """Where the rule's trigger matches, in characters."""
-    data = text.encode("utf-8", "replace")
+def hits(rule: Rule, text: str, data: bytes, one_line: bool = False) -> Iterator[tuple[int, int]]:
+    """Where the rule's trigger matches, in characters. `data` is the text, `encoded`."""
     if len(data) == len(text):
         yield from _byte_hits(rule, data, one_line)
         return
@@ -157,13 +162,13 @@ class Detector:
         ]
         return (None, *rules) if 2 * len(self._rules) in fired else tuple(rules)
 
-    def _triggered(self, text: str) -> tuple[Rule | None, ...]:
-        fired = self._triggers(text.encode("utf-8", "replace"))
+    def _triggered(self, data: bytes) -> tuple[Rule | None, ...]:
+        fired = self._triggers(data)
         return self._plan(*fired) if fired else ()
 
     def suspicions(self, text: str) -> tuple[Rule | None, ...]:
         """The rules that might find something; first None, if the text needs a closer look."""
-        return (None,) if self.entities else self._triggered(text)
+        return (None,) if self.entities else self._triggered(text.encode("utf-8", "replace"))
 
     def wants(self, kind: str | None, value: str) -> bool:
         return kind in self.kinds and not (self._excepted and self._excepted(value))
@@ -178,33 +183,38 @@ class Detector:
         return kind if self.wants(kind, value) else None
 
     def read(self, text: str) -> Reading:
-        rules = self._triggered(text)
-        if not rules or rules[0]:
-            return Reading(text, rules, None)
+        reading = self._reading(text, None)
+        if not reading.rules or reading.rules[0]:
+            return reading
         view = View(text)
-        return Reading(view.text, self._triggered(view.text), view)
+        return self._reading(view.text, view)
+
+    def _reading(self, text: str, view: View | None) -> Reading:
+        data = encoded(text)
+        return Reading(text, self._triggered(data), view, data)
 
     def find(self, reading: Reading) -> list[Span]:
         """What the rules find, in no order and perhaps overlapping."""
-        text, rules, view = reading
-        found = new = self._judge(text, rules)
+        text, _, view, _ = reading
+        found = new = self._judge(reading)
         rest = text
         for _ in range(_MOST_LOOKS):
             if not any(_is_touched(rest, start, end) for start, end, _ in new):
                 break
             rest = _without(rest, new)  # as masking it a second time would see it
-            found = found + (new := self._judge(rest, self._triggered(rest)))
+            found = found + (new := self._judge(self._reading(rest, None)))
         if self.entities:
             found += (s for s in self.entities.find(text) if self.wants(s[2], text[s[0] : s[1]]))
         return [(view.span(a)[0], view.span(b - 1)[1], k) for a, b, k in found] if view else found
 
-    def _judge(self, text: str, rules: tuple[Rule | None, ...]) -> list[Span]:
+    def _judge(self, reading: Reading) -> list[Span]:
+        text, rules, _, data = reading
         found = []
         for rule in rules:
             if not rule or rule is _TABLE:
                 continue
             judge, done = rule.judge, 0
-            for start, end in hits(rule, text, rule in self._custom):
+            for start, end in hits(rule, text, data, rule in self._custom):
                 # A judge that has read far answers with a span, if need be of no kind, so that
                 # the same text is not read again for each hit inside it.
                 if end > done and (verdict := judge(text, start, end)):
@@ -216,9 +226,9 @@ class Detector:
 
     def unfinished(self, reading: Reading) -> int:
         """Where the end of the text starts that cannot be judged until more has come."""
-        text, _, view = reading
+        text, _, view, data = reading
         start = len(text)
-        if self.kinds and (tail := _compiled(_UNFINISHED).search(text.encode("utf-8", "replace"))):
+        if self.kinds and (tail := _compiled(_UNFINISHED).search(data)):
             start -= len(tail.group().decode())
         if self._custom or self.entities:
             start = min(start, text.rfind("\n") + 1)

@@ -12,7 +12,8 @@ from airlock.masking.view import MASKED, UNSPACED
 PASSWORD = "password"  # any value is a secret
 TOKEN = "token"  # a value that looks generated is a secret
 KEY = "signature"  # only a long generated value is
-SECRETS = frozenset({PASSWORD, TOKEN, KEY})
+MATERIAL = "key"  # only a long value that is plainly random is
+SECRETS = frozenset({PASSWORD, TOKEN, KEY, MATERIAL})
 AUTHORIZATION, COOKIE = "authorization", "cookie"
 PHONE, CARD, SSN = "phone", "card", "ssn"
 PLACE = "office"  # heads a phone number in a signature, and much else elsewhere
@@ -56,17 +57,24 @@ NUMBER_CUES = sorted(w for w, label in _LABELS.items() if label in (PHONE, PLACE
 PASSWORDS = words(
     """password passwords passwd pword passphrase passcode passwort kennwort wachtwoord contraseña
     contrasena senha hasło lösenord пароль 密码 密碼 パスワード 비밀번호 secret apikey apitoken
-    secretkey accesskey privatekey accesstoken authtoken requirepass mnemonic cvv cvv2 cvc"""
+    secretkey accesskey privatekey accesstoken authtoken requirepass mnemonic cvv cvv2 cvc
+    masterauth rootpw bindpw storepass keypass authtok"""
 )
 _SHORT_PASSWORDS = words("pass pwd pw psk passe")
 _TOKENS = words("token credential credentials creds secrets auth jwt bearer sessionid phpsessid")
-SECRET_WORDS = PASSWORDS | _SHORT_PASSWORDS | _TOKENS | words("key keys sig signature pat pin")
-SECRET_SUFFIXES = words("value hash base data b64 base64 hex plain prod production live dev test")
+SECRET_WORDS = (
+    PASSWORDS | _SHORT_PASSWORDS | _TOKENS | words("key keys sig signature pat pin salt codes")
+)
+SECRET_SUFFIXES = words(
+    """value hash base data b64 base64 hex plain string text prod production live dev test
+    confirmation"""
+)
 
 _GRANTS_ACCESS = words(
     """api access secret private auth refresh bearer oauth bot personal signing encryption master
     admin client consumer subscription account shared license licence app application service
-    security session id webhook hmac deploy"""
+    security session id webhook hmac deploy decryption validation preshared unseal functions tls ssl
+    cipher aes crypto ingest integration server recovery jwt cookie developer"""
 )
 _OWNS_PASSWORD = words(
     "db database mysql pg redis smtp mail email ftp user admin root proxy key store auth de wifi"
@@ -75,6 +83,12 @@ _NOT_SECRET = words(
     """page paging pagination next prev previous continuation continue cursor sync delta resume
     scroll marker forward backward idempotency cancel cancellation progress eos bos pad unk sep cls
     public pub publishable primary foreign partition sort cache row object routing gpg has is"""
+)
+_KEYED_BY = words("start last evaluated after site file resource dedup lookup unique item issue s")
+_DESCRIBES = words(
+    """name file path dir url uri endpoint type kind arn prefix suffix hint digest fingerprint at
+    address owner accessor policy format key keys identifier sid label etag source by commit
+    req signature"""
 )
 _PARTS = lazy(r"[A-Z]+(?![^\W\d_A-Z])|[A-Z]?[^\W\d_A-Z]+")
 _LONGEST_KEY = 80
@@ -116,6 +130,12 @@ def _label(key: str) -> str | None:
     return last or (PHONE if parts[-1].endswith("phone") else None)
 
 
+def describes(key: str) -> bool:
+    """Whether this names a fact about a thing, such as its id or its file."""
+    last = "".join(_PARTS.findall(key)[-1:]).lower()
+    return last in _DESCRIBES or last in _NOT_SECRET or _LABELS.get(last) in (ID, THING)
+
+
 def _unspaced_label(key: str) -> str | None:
     """Where words are not separated, the last known one counts."""
     at, word = max((key.rfind(word), word) for word in _UNSPACED_WORDS)
@@ -132,10 +152,22 @@ def _secret_label(parts: list[str], upper: bool) -> str | None:
     owner = rest[-1] if rest else ""
     if last in PASSWORDS or last.endswith(("password", "passwd", "secret", "apikey")):
         return None if rest[:1] in (["has"], ["is"]) else PASSWORD
-    if last not in SECRET_WORDS or not _NOT_SECRET.isdisjoint(rest):
+    if last == "codes":
+        return PASSWORD if owner in ("recovery", "backup") else None
+    if last == "key" and owner == "primary":  # a row's, or one of Azure's pair
+        return MATERIAL
+    if not _NOT_SECRET.isdisjoint(parts):
         return None
+    if last not in SECRET_WORDS:  # it may say whose secret this is, as in API_KEY_STAGING
+        if owner not in SECRET_WORDS or describes(last) or last in _LABELS:
+            return None
+        is_certain = _secret_label(rest, upper) == PASSWORD or (upper and owner == "token")
+        return KEY if is_certain else None
+    if last == "salt":
+        return KEY if upper else None
     if last in _SHORT_PASSWORDS:
-        return PASSWORD if owner in _OWNS_PASSWORD or (last == "pwd" and not upper) else TOKEN
+        is_plain = last in ("pwd", "psk") and not upper
+        return PASSWORD if is_plain or owner in _OWNS_PASSWORD else TOKEN
     if last == "pin":
         return PASSWORD if owner in ("card", "atm", "security", "account", "user") else None
     if last == "token" and (owner, upper) == ("client", False):  # AWS's idempotency token
@@ -144,19 +176,22 @@ def _secret_label(parts: list[str], upper: bool) -> str | None:
         is_certain = last == "token" or owner in ("api", "access", "secret", "private", "auth")
         return PASSWORD if is_certain else TOKEN
     if last in ("key", "pat"):
-        return KEY if upper and rest else None
+        if upper and rest:
+            return KEY
+        return MATERIAL if last == "key" and owner not in _KEYED_BY else None
     if last in ("sig", "signature"):
-        return KEY if last == "sig" or owner in ("amz", "goog") else None
+        return KEY if last == "sig" or owner in ("amz", "goog", "oauth") else None
     return None if last == "keys" else TOKEN
 
 
+_HEADS = SECRETS - {MATERIAL} | NUMBERS
 Columns = tuple[str | None, ...]
 _HEADING = lazy(r"(?:#|[^\W\d][\w./#-]{0,60}+(?: [\w./#()-]{1,30}+){0,4})?")
 
 
 def columns(names: Sequence[object]) -> Columns:
     """The label of each column of a table, or () unless these are headings and one has a say."""
-    found = tuple(said if (said := label(n)) in SECRETS | NUMBERS else None for n in names)
+    found = tuple(said if (said := label(n)) in _HEADS else None for n in names)
     is_pair = len(found) == 2 and found[0] == PASSWORD  # a key and its value
     if is_pair or not any(found) or not all(_HEADING.fullmatch(str(name)) for name in names):
         return ()
@@ -200,6 +235,7 @@ def cue(text: str, start: int) -> tuple[str | None, int]:
             found = SSN
         elif found == FILLER and _OWN_NUMBER.match(before, match.start(2)):
             return CALL, 2 if distance or crossed else 1
+        found = None if found == MATERIAL else found
         if found and found != FILLER:
             return found, 2 if crossed else distance and closest
         if not found:

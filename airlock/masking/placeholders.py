@@ -52,12 +52,13 @@ class Vault:
         with suppress(StoreError):  # then their placeholders are refused, which is safe
             self.store.remember(_RESTORERS, {"any": VERSION}, _YEAR, 1, self._now())
 
+    def keeps_guarded(self) -> bool:
+        return bool(_restoring_tools or self.store.recall(_RESTORERS, ["any"], self._now())[0])
+
     def keep(self, session: Session, items: dict[str, bytes], kinds: set[str]) -> None:
         """`items` maps placeholders of these kinds to what is to be stored for them."""
         store, now, bag = self.store, self._now(), ("placeholders", *session)
-        if not kinds.isdisjoint(GUARDED_KINDS) and not (
-            _restoring_tools or store.recall(_RESTORERS, ["any"], now)[0]
-        ):
+        if not kinds.isdisjoint(GUARDED_KINDS) and not self.keeps_guarded():
             items = {p: item for p, item in items.items() if kind_of(p) not in GUARDED_KINDS}
         if not items:
             return

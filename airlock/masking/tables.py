@@ -10,7 +10,7 @@ from functools import cache
 
 from airlock.masking import labels
 from airlock.masking.credentials import ORDINARY
-from airlock.masking.detector import TELLS, Detector, hits
+from airlock.masking.detector import TELLS, Detector, encoded, hits
 from airlock.masking.kinds import PLACEHOLDERS, Rule, Span, lazy
 
 _LONGEST_HEADING = 4096
@@ -96,7 +96,7 @@ class Tables:
         found = self._rows(last)
         if not self._columns and _HEADING_END.search(text, max(0, len(text) - len(portion) - 1)):
             start = self._at
-            for _, end in hits(_HEADING, text[start:]):
+            for _, end in hits(_HEADING, rest := text[start:], encoded(rest)):
                 if start + end > self._at and not self._columns:
                     at = self._at = start + end
                     self._columns, self._cell = _table(text[max(0, at - _LONGEST_HEADING) : at])
@@ -126,7 +126,8 @@ class Tables:
             ruled = _RULER.fullmatch(cell["bare"] or "")
             if too_long or (len(cells) == 1 and not ruled):
                 self._columns = ()
-            self._at = cell.end()
+            if self._columns or too_long:  # the line that ends a table may start the next
+                self._at = cell.end()
         return found
 
     def _next_cell(self, position: int) -> re.Match[str]:

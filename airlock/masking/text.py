@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 
+from airlock.core.errors import StoreError
 from airlock.masking import literals
 from airlock.masking.detector import Detector, Reading, merged
-from airlock.masking.kinds import SECRET, Span, lazy
+from airlock.masking.kinds import GUARDED_KINDS, SECRET, Span, lazy
 from airlock.masking.literals import Literals
 from airlock.masking.placeholders import AMBIGUOUS, CAPACITY, VERSION, Session, Vault, hasher
 from airlock.masking.tables import Tables
@@ -14,7 +17,8 @@ from airlock.masking.view import View
 
 Edit = tuple[int, int, str]  # a span, and the text that takes its place
 
-WINDOW = 1 << 16  # characters read at a time, which bounds the memory for findings
+WINDOW = 1 << 15  # characters read at a time, which bounds the memory for findings
+_MANY = 1000  # values, past which those that the vault would drop are not collected
 _CONTEXT = 512  # characters of what went before that a rule may need
 _MOST_HELD = 1 << 20
 _LONGEST_FINDING = 1 << 15  # that is sure to be found whole once `_MOST_HELD` is reached
@@ -35,11 +39,19 @@ class Redaction:
         digest.update(data)
         placeholder = f"[{kind}_{digest.hexdigest()}]"
         self.kinds.add(kind)
+        if kind in GUARDED_KINDS and len(self._values) >= _MANY and not self._keeps_guarded:
+            return placeholder
         if len(self._values) < CAPACITY or placeholder in self._values:
             data = VERSION + data
             if self._values.setdefault(placeholder, data) != data:
                 self._values[placeholder] = AMBIGUOUS
         return placeholder
+
+    @cached_property
+    def _keeps_guarded(self) -> bool:
+        with suppress(StoreError):  # `keep` will meet it again
+            return self._vault.keeps_guarded()
+        return True
 
     def keep(self) -> None:
         """Store the values behind the placeholders made so far."""

@@ -184,7 +184,7 @@ class Walk:
             if label == labels.FILLER:
                 names = (mapping.get(name) for name in _NAMES if key in ("value", "Value"))
                 label = next((label_of(n) for n in names if type(n) is str), None)
-            if outer and label in (None, labels.PLACE):
+            if outer and label in (None, labels.PLACE, labels.MATERIAL):
                 label = _inherited(outer, key) or label
             if (new := visit(item, label)) is not item:
                 changes[key] = new

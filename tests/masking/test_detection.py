@@ -11,7 +11,7 @@ from tests.masking.samples import HARMLESS, TEXTS, TOKENS, shape, unmarked
 
 @pytest.mark.parametrize(("kind", "text"), TEXTS)
 def test_finds_exactly_what_is_marked(kind, text):
-    expected = re.sub("«.*?»", f"<{kind}>", text)
+    expected = re.sub("«.*?»", f"<{kind}>", text, flags=re.DOTALL)
     assert shape(mask(unmarked(text))) == expected
     assert shape(json.loads(mask(json.dumps(["x\n" + unmarked(text)])))[0]) == "x\n" + expected
 

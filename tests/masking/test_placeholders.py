@@ -132,6 +132,13 @@ def test_the_fact_chooses_by_parameter():
     assert write(read(ADA)).code == "masked_value"
 
 
+def test_every_secret_of_a_long_result_can_be_restored():
+    read, write, received = tools(placeholders={"body": "restore"})
+    table = "id,password\n" + "".join(f"{n},word{n}\n" for n in range(1500))
+    write(read(table))
+    assert received == [table] != [read(table)]
+
+
 def test_placeholders_expire():
     clock = Clock()
     read, write, received = tools(

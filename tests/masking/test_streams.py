@@ -86,6 +86,13 @@ def test_a_wide_heading_labels_every_row_of_a_long_table(size):
     assert masked.split("\n") == [heading, *(f"{n},<SECRET>" + "," * 100 for n in range(700))]
 
 
+def test_a_table_that_follows_another_at_once():
+    text = "user\tapi_key\nada\tabc\nINSERT INTO t (a, password)\nVALUES (1, 'letmein');"
+    expected = text.replace("abc", "<SECRET>").replace("letmein", "<SECRET>")
+    for size in range(1, len(text) + 1):
+        assert shape("".join(streamed(cut(text, size)))) == expected
+
+
 def test_a_number_in_json_becomes_a_string():
     inner = json.dumps({"n": int(CARD)})
     text = json.dumps({"n": int(CARD), "all": [int(CARD)], "say": f"[{CARD}]", "inner": inner})

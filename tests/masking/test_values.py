@@ -14,7 +14,7 @@ import pytest
 
 from airlock import Airlock, AirlockConfig, ToolError, mask, register_secret
 from airlock.masking import detector, literals
-from tests.masking.samples import CARD, shape
+from tests.masking.samples import CARD, made, shape
 
 ADA = "ada@example.com"
 Pair = collections.namedtuple("Pair", "name contact")
@@ -137,6 +137,8 @@ def test_a_clean_result_is_returned_as_it_is(value):
         ),
         ({"X-Api-Key": ["abc"]}, {"X-Api-Key": ["<SECRET>"]}),
         ({"token": "f00dfeed42"}, {"token": "<SECRET>"}),
+        ({"key": made(32), "Key": "a/b.png"}, {"key": "<SECRET>", "Key": "a/b.png"}),
+        ({"SecretString": "x", "SecretId": "db"}, {"SecretString": "<SECRET>", "SecretId": "db"}),
         ({"Authorization": "Bearer abcd1234"}, {"Authorization": "Bearer <SECRET>"}),
         ({"name": "DB_PASSWORD", "value": "x"}, {"name": "DB_PASSWORD", "value": "<SECRET>"}),
         ([("password", "x")], [["password", "<SECRET>"]]),
