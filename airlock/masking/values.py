@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
+from io import BytesIO, StringIO
 from numbers import Number
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -159,6 +160,8 @@ class Masking(Walk):
             return value if label not in labels.SECRETS else self._by_text(value, label, str)
         if isinstance(value, BaseException):
             return self._error(value)
+        if kind in (StringIO, BytesIO):
+            return value if value.closed else self._buffer(value, label)
         if isinstance(value, Iterator | AsyncIterator):
             return value if self._in_object else self.replaced(self._wrap(value))
         if (table := self._table(value, label)) is not None:
@@ -173,6 +176,14 @@ class Masking(Walk):
         if self.met_cycle and result is not value:  # it may hold a copy that is yet to be filled
             return result
         return self._by_text(result, label, str, repr)
+
+    def _buffer(self, value: Any, label: str | None) -> Any:
+        content = value.getvalue()
+        if (masked := self.visit(content, label)) is content:
+            return value
+        copy = type(value)(masked)
+        copy.seek(len(masked) if value.tell() >= len(content) else value.tell())
+        return copy
 
     def _by_text(self, value: Any, label: str | None, *ways: Callable[[Any], str]) -> Any:
         kind: Any = type(value)

@@ -2,6 +2,7 @@ import collections
 import copy
 import dataclasses
 import enum
+import io
 import json
 import sqlite3
 import traceback
@@ -355,3 +356,11 @@ def test_an_exception_that_cannot_be_copied():
     masked = raised(caught.value)
     assert type(masked) is ToolError and "[EMAIL_" in str(masked)
     assert masked.__context__ is None
+
+
+def test_a_file_in_memory_stays_one():
+    picture, text = io.BytesIO(b"\x89PNG\r\n\x00"), io.StringIO(f"to {ADA}\r\n")
+    assert mask(picture) is picture
+    assert mask(text).read() == f"to {mask(ADA)}\r\n"
+    assert mask([io.BytesIO(ADA.encode())])[0].read() == mask(ADA).encode()
+    assert text.read() == f"to {ADA}\r\n"
