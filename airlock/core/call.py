@@ -60,6 +60,7 @@ class Call:
     questions: tuple[Question, ...] = ()
     shadowed: tuple[Refusal, ...] = ()  # what shadow mode let pass
     cost: Decimal | None = None
+    reported = sunk = Decimal(0)  # what the tool reported: in all attempts, and in the earlier ones
     claims: tuple[tuple[Store, Claim, Refuse], ...] = ()
     holds: tuple[Hold, ...] = ()
     request: Any = None  # an `ApprovalRequest` that the door must put to the approver
@@ -91,6 +92,10 @@ class Call:
         self.sent = sent
         # After validation, exactly what the tool receives, defaults included.
         self.args: dict[str, Any] = sent
+
+    def report(self, cost: Decimal) -> None:
+        """The tool says what this attempt cost, in place of the declared cost."""
+        self.cost = self.reported = self.sunk + cost
 
     def restart(self, sent: Any) -> None:
         """Forget what admission found, so that every check runs again.

@@ -20,7 +20,7 @@ def report_cost(amount: Decimal | float) -> None:
     """Inside a tool: say what this call really cost, in place of its declared cost."""
     cost = to_amount("The cost", amount)
     if call := running.get():
-        call.cost = cost
+        call.report(cost)
 
 
 def price(cost: Cost | None) -> Step:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing, closing
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from airlock.core.call import Call, Run
@@ -97,17 +98,19 @@ def retrying(run: Run, tool: Tool, policy: RetryPolicy) -> Run:
     # Starting tenacity costs several times a whole call, so it is shown the first attempt only
     # if that fails.
     def retried(call: Call, attempt: Run = run) -> Any:
+        price = call.cost
         try:
             return attempt(call)
         except Exception as error:
-            again = _after(error, attempt)
+            again = _after(error, attempt, price)
         return tenacity.Retrying(**settings)(again, call)
 
     async def retried_async(call: Call, attempt: Run = run) -> Any:
+        price = call.cost
         try:
             return await attempt(call)
         except Exception as error:
-            again = _after(error, attempt)
+            again = _after(error, attempt, price)
 
         async def awaited() -> Any:
             return await again(call)
@@ -144,13 +147,15 @@ def retrying(run: Run, tool: Tool, policy: RetryPolicy) -> Run:
     return wrappers[tool.kind]
 
 
-def _after(failure: Exception, attempt: Run) -> Run:
+def _after(failure: Exception, attempt: Run, price: Decimal | None) -> Run:
     """Fails once as the first attempt did, and is `attempt` from then on."""
     failures = [failure]
 
     def again(call: Call) -> Any:
         if failures:
             raise failures.pop()
+        if price is not None:  # what failed attempts reported stays spent
+            call.sunk, call.cost = call.reported, call.reported + price
         return attempt(call)
 
     return again

@@ -130,7 +130,7 @@ class _Call:
             problem = "The sandboxed tool reported a cost that is negative, huge or not a number."
             raise Refusal("tool_failed", problem, DO_NOT_RETRY) from None
         if self._charged:
-            self._charged.cost = cost
+            self._charged.report(cost)
 
     def _line(self, run: Run) -> bytes:
         searched = 0

@@ -206,3 +206,23 @@ async def test_a_timeout_stops_the_tool_but_is_not_confused_with_its_own():
         await slow(True)
     first, last = [item async for item in slow_stream()]
     assert (first, last.code) == (1, "timeout")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    "reports, spent", [([2, 3, 4], 9), ([0, None, None], 5), ([2, None, 1], 3), ([None] * 3, 5)]
+)
+def test_what_failed_attempts_report_stays_spent(is_async, reports, spent):
+    tracker, left = airlock.CostTracker(), list(reports)
+
+    def ask():
+        if (cost := left.pop(0)) is not None:
+            airlock.report_cost(cost)
+        return work(fail=bool(left))
+
+    async def ask_async():
+        return ask()
+
+    guard = Airlock(cost_tracker=tracker, retry_policy=QUICK)
+    guard.tool(name="ask", cost=5)(ask_async if is_async else ask)
+    assert guard.call("ask", {}).result == "done" and tracker.spent == spent
