@@ -143,6 +143,10 @@ class Catalog:
             table.update(entries := self._toolbox.enter(items_of(result, "tools")))
             offered = (each for each in entries.values() if each.offered_to(exchange.context))
             result["tools"] = [deepcopy(entry.listed) for entry in offered]
+            last = table and not (result["tools"] or result.get("nextCursor"))
+            if last and not any(each.offered_to(exchange.context) for each in table.values()):
+                remedy = "check the policy's tool names and the caller's roles"
+                telemetry.warn("no_tool_allowed", roles=list(exchange.context.roles), remedy=remedy)
             if exchange.stateless or "cacheScope" in result:
                 result["cacheScope"] = "private"
         return response

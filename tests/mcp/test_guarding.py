@@ -212,6 +212,13 @@ def test_without_a_store_no_approval_is_promised(asking):
     assert "--store" in asking.log
 
 
+def test_the_log_says_when_a_caller_may_use_no_tool(start):
+    policy = "roles: [staff]\nrules: [{allow: drop, roles: staff}]"
+    for roles, tools in (((), []), (("--role", "staff"), ["drop"])):
+        proxy = start(*roles, policy=policy).greet()
+        assert proxy.tools() == tools and ("no_tool_allowed" in proxy.log) == (not tools)
+
+
 def test_a_role_that_the_policy_lacks_is_named(start, tmp_path):
     (tokens := tmp_path / "tokens.yaml").write_text(
         "version: 1\ntokens: [{env: TOKEN, user: ada, roles: [manager, manger]}]"

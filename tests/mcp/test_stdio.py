@@ -8,6 +8,7 @@ import pytest
 
 from tests.mcp.driver import (
     MINIMAL,
+    PATIENCE,
     PREFIX,
     PROXY,
     SCRIPTED,
@@ -261,3 +262,13 @@ def test_a_script_of_requests_is_answered_without_heavy_imports(tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "asyncio" in imported
     assert not imported & {"mcp", "httpx", "starlette", "uvicorn", "jwt", "pydantic"}
+
+
+def test_an_option_after_a_command_with_no_dashes_is_the_proxys_own(start):
+    proxy = start(sys.executable, "--policy", "missing.yaml", server=None)
+    assert proxy.process.wait(PATIENCE) == 2 and "no policy file 'missing.yaml'" in proxy.log
+
+
+def test_a_policy_that_went_to_the_server_is_pointed_out(start):
+    proxy = start(server=[*MINIMAL, "--policy", "filesystem"])
+    assert eventually(lambda: "No policy is in force" in proxy.log)

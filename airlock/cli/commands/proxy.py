@@ -18,7 +18,7 @@ _FILE = click.Path(dir_okay=False)
 _FOLDER = click.Path(exists=True)
 
 
-@click.command("proxy", context_settings={"allow_interspersed_args": False})
+@click.command("proxy")
 @click.argument("program", nargs=-1, metavar="[-- COMMAND...]")
 @click.option("--url", help="A server to reach over Streamable HTTP.")
 @click.option(
@@ -59,6 +59,10 @@ def command(**given: Any) -> None:
     from airlock.mcp.proxy import Proxy, serve_stdio
 
     _check_usage(given)
+    # Not an error, as the server may have such an option of its own.
+    if not given["policy"] and any(w.partition("=")[0] == "--policy" for w in given["program"]):
+        note = "No policy is in force: --policy after -- goes to the server. Put it before --."
+        click.echo(f"airlock: {note}", err=True)
     if not (timeout := to_seconds("--timeout", given["timeout"])):
         raise click.UsageError("--timeout must be longer than 0.")
     config = AirlockConfig(audit_arguments=given["audit_arguments"])
