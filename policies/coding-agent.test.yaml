@@ -59,7 +59,7 @@ tests:
     steps:
       - {call: Bash, args: {command: git status && rm -r x}, expect: deny, rule: destructive-commands}
       - {call: Bash, args: {command: "echo $(/bin/rm -fr x)"}, expect: deny}
-      - {call: Bash, args: {command: ls | xargs rm}, expect: deny}
+      - {call: Bash, args: {command: ls | xargs rm}, expect: deny, rule: destructive-commands}
       - {call: Bash, args: {command: "f() { rm -r x; }; f"}, expect: deny, rule: destructive-commands}
       - {call: Bash, args: {command: "sh -c 'git push --force'"}, expect: deny}
       - {call: Bash, args: {command: git -C lib reset --hard}, expect: deny}

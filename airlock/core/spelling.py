@@ -16,6 +16,17 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     return by_folded[found[0]] if found else None
 
 
+def slip_for(word: str, names: Iterable[str]) -> str | None:
+    """The name that `word` misses by only a letter or two."""
+    letters = set(word)
+    alike = [
+        name
+        for name in names
+        if name[:1] == word[:1] and abs(len(name) - len(word)) + len(letters ^ set(name)) < 3
+    ]
+    return nearest(word, alike)
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing."""
     found = nearest(word, choices)

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from airlock.core.facts import Facts
-from airlock.core.spelling import did_you_mean, nearest
+from airlock.core.spelling import did_you_mean, slip_for
 from airlock.core.tool import Tool
 from airlock.policy.document import Mistake, line_of, read_document
 from airlock.policy.model import SecurityPolicy
@@ -142,14 +142,7 @@ class _Lint:
         if any(glob_matches(name, pattern) for name in self._names):
             return None
         folded = (name for name in self._names if glob_matches(name.lower(), pattern.lower()))
-        letters = set(pattern)
-        alike = [
-            name
-            for name in self._names
-            if name[0] == pattern[0]
-            and abs(len(name) - len(pattern)) + len(letters ^ set(name)) < 3
-        ]
-        return next(folded, None) or nearest(pattern, alike)
+        return next(folded, None) or slip_for(pattern, self._names)
 
 
 class _Index:

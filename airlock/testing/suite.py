@@ -12,12 +12,12 @@ from typing import NamedTuple
 from airlock.core.context import ANONYMOUS, AirlockContext
 from airlock.core.errors import AirlockError, SetupError
 from airlock.core.plain import plain, to_json, visible
-from airlock.core.spelling import did_you_mean
+from airlock.core.spelling import did_you_mean, slip_for
 from airlock.policy.document import MOST_BYTES, Mistakes, Table, line_of, mistake_at, read_document
 from airlock.policy.files import find_policy, load_policy
 from airlock.policy.forms import Reading, by_name, entry
 from airlock.policy.model import SecurityPolicy
-from airlock.policy.rules import Source
+from airlock.policy.rules import Globs, Match, Source, is_glob
 from airlock.testing.coverage import Coverage
 from airlock.testing.format import MatrixForm, StepForm, SuiteForm
 from airlock.testing.outcome import Outcome
@@ -104,6 +104,9 @@ class Suite:
         if not self.cases:
             raise Mistakes([mistake_at(table, [], "The file has no tests.")])
         self._doubts = {name: _misspelt(each.roles, policy) for name, each in form.callers.items()}
+        globs = [rule.tools for rule in policy.rules if isinstance(rule.tools, Globs)]
+        named = [name for each in globs for name in each.patterns if not is_glob(name)]
+        self._tools = dict.fromkeys([*named, *(tools.tools or ())])
 
     def run(self) -> list[Result]:
         return [self.run_case(case) for case in self.cases]
@@ -116,13 +119,25 @@ class Suite:
             notes += self._doubts[name] if name else []
             for time in range(1, step.times + 1):
                 try:
-                    failure = _judge(step, self._take(step, name), notes)
+                    failure = _judge(step, outcome := self._take(step, name), notes)
+                    if outcome and step.expect == "deny" and not (step.rule or step.code):
+                        notes += map(visible, self._accidents(step.call, outcome))
                 except AirlockError as error:
                     failure = visible(str(error))
                 if failure:
                     failure = f"{_heading(case, number, time)}\n{failure}"
                     return Result(self.file, step.source.line, case.name, failure, notes)
         return Result(self.file, case.line, case.name, None, list(dict.fromkeys(notes)))
+
+    def _accidents(self, tool: str | None, outcome: Outcome) -> Iterator[str]:
+        """Slips in a test that would meet a bare `deny`, whatever the policy says."""
+        for finding in outcome.findings:
+            decider = "default" if finding.rule.effect == "allow" else finding.rule.id
+            if finding.match is Match.FAILED and outcome.rule == decider:
+                yield f"{tool} was refused by a condition that failed: {finding}"
+        unknown = tool and tool not in self._tools and not outcome.findings
+        if unknown and (meant := slip_for(str(tool), self._tools)):
+            yield f"No rule is about {tool!r}. Did you mean {meant!r}?"
 
     def _take(self, step: StepForm, name: str | None) -> Outcome | None:
         tester, caller = self.tester, self._callers[name] if name else ANONYMOUS

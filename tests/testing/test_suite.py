@@ -139,6 +139,22 @@ def test_a_pass_that_rests_on_a_misspelt_role_is_doubted(suite):
     assert result.notes == ["The policy has no role 'manager'. Did you mean 'managers'?"]
 
 
+@pytest.mark.parametrize(
+    "call, note",
+    [
+        ("call: refnd", "No rule is about 'refnd'. Did you mean 'refund'?"),
+        ("call: refund, args: {amont: 200}", "a condition that failed: large"),
+        ("call: refund, args: {amont: 200}, rule: large", None),
+        ("call: refnd, rule: default", None),
+        ("call: drop_table", None),
+    ],
+)
+def test_a_denial_that_rests_on_a_slip_in_the_test_is_doubted(suite, call, note):
+    (result,) = suite(f"tests: [{{as: agent, {call}, expect: deny}}]").run()
+    assert result.failure is None
+    assert [note in each for each in result.notes] == [True] if note else result.notes == []
+
+
 def test_a_matrix_may_list_calls_that_take_no_arguments(suite):
     loaded = suite("matrix: {calls: [get, slow], allow: {agent: [get, slow]}, ask: }")
     assert (len(loaded.cases), failures(loaded)) == (4, [])
