@@ -123,6 +123,9 @@ def response(call: Call) -> AirlockResponse:
             error=_describe(error),
             fix_hints=["The tool itself failed. Retry only if the error shows what to change."],
         )
+    if call.answers and any(answer.edited for answer in call.answers):
+        edited = "A person changed the arguments, and the tool ran with theirs, not with yours."
+        reply["fix_hints"] = [*reply.fix_hints, edited]
     if call.stripped:
         reply["stripped_args"] = names = list(call.stripped)
         ignored = f"These unknown parameters were ignored: {', '.join(names)}"

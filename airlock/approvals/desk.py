@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from airlock import telemetry
 from airlock.approvals.effects import Effects
-from airlock.approvals.records import FINGERPRINT_LENGTH, ApprovalError
+from airlock.approvals.records import FINGERPRINT_LENGTH, ApprovalError, check_decision
 from airlock.approvals.request import ApprovalRequest, Status
 from airlock.core.claims import Claim, Key, Rate, Swap
 from airlock.core.context import AirlockContext
@@ -120,6 +120,7 @@ class Approvals:
     def _decide(
         self, id: str, status: Status, by: AirlockContext, note: str | None
     ) -> ApprovalRequest:
+        check_decision(id, by)
         record, request = self.find(id)
         if record is None or request is None or request.id != id:
             raise ApprovalError(f"No request has the id {visible(id)}.")

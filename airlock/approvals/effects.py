@@ -48,6 +48,7 @@ class Effects:
         self, id: str, by: AirlockContext, *, happened: bool, reason: str, result: Any = None
     ) -> None:
         """Say how an attempt ended. If it `happened` a repeat gets `result`; if not, it runs."""
+        records.check_decision(id, by)
         record = self._store.get(_keys(id)[1], self._now())
         if record is None or (attempt := _attempt(record)).id != id:
             raise ApprovalError(f"No effect in doubt has the id {visible(id)}.")
@@ -72,7 +73,7 @@ class Effects:
         effect = records.fingerprint(
             store, call.context.workspace_id, tool.name, by_value(identity)
         )
-        digest = records.fingerprint(store, call.args)
+        digest = records.fingerprint(store, by_value(call.args))
         if record := store.get(_keys(effect)[0], self._now()):
             known = records.decode(record)
             if known["digest"] != digest:

@@ -19,6 +19,13 @@ class ApprovalError(AirlockError):
     """A decision that cannot be made: no such request, or not by this person."""
 
 
+def check_decision(id: object, by: object) -> None:
+    if not isinstance(id, str):
+        raise ApprovalError(f"The id must be text, not {type(id).__name__}.")
+    if not isinstance(by, AirlockContext):
+        raise ApprovalError("by must be the person's AirlockContext, with their user id and roles.")
+
+
 def fingerprint(store: Store, *parts: object) -> str:
     size = FINGERPRINT_LENGTH // 2
     return blake2b(to_text(exactly(parts)).encode(), digest_size=size, key=store.secret).hexdigest()

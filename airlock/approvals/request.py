@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -36,6 +37,19 @@ class Matter:
         lines = [f"{label}: {value}" for label, value in self.details().items() if value]
         lines += f"Arguments: {to_json(self.args, indent=2)}".split("\n")
         return "\n".join(map(visible, lines))
+
+    def missing_options(self, person: AirlockContext) -> str:
+        """What an operator would have to pass on the command line to decide this."""
+        caller, words = self.caller, []
+        approvers = self.approvers if isinstance(self, ApprovalRequest) else ()
+        if caller.workspace_id and caller.workspace_id != person.workspace_id:
+            words += ["--workspace", caller.workspace_id]
+        for roles in approvers:
+            if set(roles).isdisjoint(person.roles):
+                words += ["--role", roles[0]]
+        if approvers and person.user_id == caller.user_id:
+            words += ["--user", "ANOTHER_USER"]
+        return shlex.join(words)
 
     def as_data(self) -> dict[str, Any]:
         fields: dict[str, Any] = plain(

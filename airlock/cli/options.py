@@ -57,10 +57,15 @@ def warn_of_unknown_roles(policy: SecurityPolicy | None, held: Iterable[str]) ->
         click.echo(f"airlock: {note}", err=True)
 
 
-def existing_store(url: str) -> Store:
-    """The store that a guard made. A mistyped path must not look like an empty store."""
+def existing_store(url: str, trail: str | None) -> Store:
+    """The store that a guard made. A mistyped path must not look like an empty store or trail."""
     from airlock.stores import open_store, sqlite_path
 
     if (path := sqlite_path(url)) and not os.path.exists(path):
         raise click.BadParameter(f"There is no database at {path}.", param_hint="--store")
-    return open_store(url)
+    store = open_store(url)
+    if url.lower().startswith("memory:"):
+        click.echo("No guard shares a memory store, so the inbox will stay empty.", err=True)
+    if trail and not os.path.exists(trail := os.path.expanduser(trail)):
+        click.echo(f"There was no trail at {trail}, so a new one starts there.", err=True)
+    return store

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -58,21 +57,6 @@ class Card:
         if person.workspace_id != self.matter.caller.workspace_id:
             return "The effect can be resolved only from its own workspace."
         return None
-
-    @property
-    def missing_options(self) -> str:
-        """What the operator would have to pass to `airlock console` to decide this."""
-        person, caller = self.viewer.person, self.matter.caller
-        approvers = self.matter.approvers if isinstance(self.matter, ApprovalRequest) else ()
-        words = []
-        if caller.workspace_id and caller.workspace_id != person.workspace_id:
-            words += ["--workspace", caller.workspace_id]
-        for roles in approvers:
-            if set(roles).isdisjoint(person.roles):
-                words += ["--role", roles[0]]
-        if approvers and person.user_id == caller.user_id:
-            words += ["--user", "ANOTHER_USER"]
-        return shlex.join(words)
 
 
 def cards(desk: Approvals, viewer: Viewer) -> list[Card]:

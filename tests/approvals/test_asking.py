@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from airlock import AirlockConfig, AirlockContext, TerminalApprover
+from airlock import Airlock, AirlockConfig, AirlockContext, TerminalApprover
 from tests.approvals.shop import ADA, BOSS, POLICY, Shop
 
 
@@ -114,3 +114,12 @@ def test_the_terminal_approver(tmp_path, monkeypatch, capsys, typed, by, paid):
     shown = capsys.readouterr()
     assert shop.paid == paid
     assert shown.out == "" and '"note": "\\u001b[2J\\u202e\\nRisk: none"' in shown.err
+
+
+@pytest.mark.parametrize("answer, ran, told", [({"amount": 5}, 5, True), (True, 500, False)])
+def test_the_model_is_told_when_other_arguments_ran(tmp_path, answer, ran, told):
+    (policy := tmp_path / "ask.yaml").write_text("default: ask")
+    guard = Airlock(policy=policy, approver=lambda request: answer)
+    guard.tool(name="pay")(lambda amount: amount)
+    response = guard.call("pay", {"amount": 500})
+    assert response.result == ran and ("changed the arguments" in str(response)) == told

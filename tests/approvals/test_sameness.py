@@ -99,7 +99,7 @@ def test_another_spelling_of_its_key_does_not_repeat_an_effect(kind, first, seco
         ran.append(key)
 
     assert guard.call("pay", {"key": first}).ok
-    assert guard.call("pay", {"key": second}).code in (None, "denied")
+    assert guard.call("pay", {"key": second}).ok
     assert len(ran) == 1
 
 

@@ -133,6 +133,16 @@ def test_a_listener_may_be_async_or_fail(tmp_path):
     assert shop.refund(200).approval_id and told.wait(10)
 
 
+def test_a_decision_needs_an_id_and_a_context(tmp_path):
+    shop = Shop(tmp_path)
+    with pytest.raises(ApprovalError, match="not NoneType"):
+        shop.approvals.approve(None, by=AirlockContext())
+    with pytest.raises(ApprovalError, match="AirlockContext"):
+        shop.approvals.reject(shop.refund(200).approval_id, by="manager")
+    with pytest.raises(ApprovalError, match="AirlockContext"):
+        shop.approvals.resolve("id", by="manager", happened=True, reason="seen")
+
+
 def test_a_newer_record_is_refused():
     with pytest.raises(StoreError, match="Upgrade"):
         records.decode(b'{"version": 2}')
@@ -153,7 +163,9 @@ def test_the_command(tmp_path):
     assert json.loads(command("list", "--json").output)["pending"][0]["id"] == request_id
     assert "Nothing" in command("list", "--workspace", "other").output
     unqualified = command("approve", request_id, "--workspace", "acme")
-    assert unqualified.exit_code == 1 and "manager" in unqualified.output
+    assert unqualified.exit_code == 1 and "Add --role director." in unqualified.output
+    assert "Add --workspace acme --role director." in command("approve", request_id).output
+    assert "no trail" in command("list", "--audit", str(tmp_path / "mistyped.jsonl")).stderr
     qualified = ("--user", "boss", "--role", "manager", "--workspace", "acme")
     assert command("approve", request_id, *qualified).exit_code == 0
     assert command("reject", request_id, *qualified).exit_code == 1

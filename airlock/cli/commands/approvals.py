@@ -5,8 +5,7 @@ from __future__ import annotations
 import getpass
 import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import datetime
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from airlock.cli import options
+from airlock.core.plain import visible
 
 if TYPE_CHECKING:
     from airlock.approvals.desk import Approvals
@@ -47,26 +47,23 @@ def _with_desk(action: Callable[..., None]) -> Callable[..., None]:
         **own: Any,
     ) -> None:
         from airlock.approvals.desk import Approvals
+        from airlock.approvals.records import ApprovalError
         from airlock.audit import Auditor
         from airlock.core.context import AirlockContext
 
-        opened = options.existing_store(store)
+        opened = options.existing_store(store, audit)
         auditor = Auditor(audit, opened, time.time, None) if audit else None
         by = AirlockContext(user_id=user or getpass.getuser(), workspace_id=workspace, roles=roles)
-        with _failing_on_objection():
-            action(Approvals(opened, auditor, operator=True), by, **own)
+        desk = Approvals(opened, auditor, operator=True)
+        try:
+            action(desk, by, **own)
+        except ApprovalError as error:
+            matters = (*desk.pending(), *desk.in_doubt())
+            missing = "".join(m.missing_options(by) for m in matters if m.id == own.get("id"))
+            advice = missing and f" Add {visible(missing)}."
+            raise click.ClickException(f"{error}{advice}") from error
 
     return with_desk
-
-
-@contextmanager
-def _failing_on_objection() -> Iterator[None]:
-    from airlock.approvals.records import ApprovalError
-
-    try:
-        yield
-    except ApprovalError as error:
-        raise click.ClickException(str(error)) from error
 
 
 @command.command("list")

@@ -54,16 +54,13 @@ def command(
 
     if tokens and (user or roles or workspace):
         raise click.UsageError("With --tokens, people and their roles come from the tokens.")
-    site, opened = Site(listen, bool(tokens), hosts), options.existing_store(store)
+    audit = audit and os.path.expanduser(audit)
+    site, opened = Site(listen, bool(tokens), hosts), options.existing_store(store, audit)
     sign_in = SignIn(
         _team(tokens)
         if tokens
         else AirlockContext(user_id=user or getpass.getuser(), workspace_id=workspace, roles=roles)
     )
-    if store.lower().startswith("memory:"):
-        click.echo("No guard shares a memory store, so the inbox will stay empty.", err=True)
-    if audit and not os.path.exists(audit := os.path.expanduser(audit)):
-        click.echo(f"There was no trail at {audit}, so a new one starts there.", err=True)
     console = Console(opened, audit, site, sign_in)
     try:
         listener = site.bind()
