@@ -64,7 +64,8 @@ class Learned:
             f"Learned from {_calls(counts['learned'])}. Left out: {counts['refused']:,} that were "
             f"refused, and {counts['flagged']:,} that flow control flagged.\n"
             "Review it before you enforce it: a call is allowed here only because it was made.\n"
-            "A trail does not show flow control, masking, paths or hosts: carry those over.\n\n"
+            "A trail does not show these, so carry them over: deny rules, budgets, approvers,\n"
+            "flow, masking, directories, hosts, and facts about tools such as once.\n\n"
         )
         return policy
 

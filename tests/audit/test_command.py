@@ -64,3 +64,16 @@ def test_show_keeps_text_as_text_and_reads_past_damage(run, trail):
     assert "damaged line" in run("show", "--last", "2").stderr
     assert not run("show", "--last", "1").stderr
     assert run("show", "--since", "noonish").exit_code == 2
+
+
+def test_show_refuses_a_code_that_no_record_can_have(run):
+    assert run("show", "--code", "deny").exit_code == 2
+
+
+def test_show_says_what_shadow_mode_let_pass(tmp_path):
+    (policy := tmp_path / "policy.yaml").write_text("mode: shadow\nrules: [{allow: get}]")
+    guard = Airlock(policy=policy, audit=(trail := str(tmp_path / "shadow.jsonl")))
+    for name in ("get", "drop"):
+        guard.tool(name=name, effect="read")(lambda: None)()
+    (line,) = CliRunner().invoke(main, ["audit", "show", trail, "--shadowed"]).stdout.splitlines()
+    assert " drop " in line and line.endswith("shadowed=denied(default)")

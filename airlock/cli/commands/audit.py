@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from airlock.cli import options
-from airlock.core.errors import SetupError
+from airlock.core.errors import Code, SetupError
 from airlock.core.plain import visible
 from airlock.core.quantities import to_seconds
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from airlock.audit import Record
 
 _FILE = click.Path(exists=True, dir_okay=False)
-_DETAILS = ("code", "rule", "workspace", "user", "agent", "approval", "cost")
+_DETAILS = ("code", "rule", "error", "happened", "workspace", "user", "agent", "approval", "cost")
 
 
 @click.group("audit")
@@ -95,8 +95,9 @@ def _choice(*words: str) -> click.Choice[str]:
     "--outcome",
     type=_choice("succeeded", "failed", "refused", "withheld", "replayed", "interrupted"),
 )
-@click.option("--code", help="A refusal's code, such as rate_limited.")
+@click.option("--code", type=_choice(*get_args(Code)), metavar="CODE", help="A refusal's code.")
 @click.option("--rule", help="The id of the rule or limit that decided.")
+@click.option("--shadowed", is_flag=True, help="Only what shadow mode let pass.")
 @click.option("--event", help="start, call, or another kind; or a glob, such as 'approval_*'.")
 @click.option("--since", callback=_to_time, help="A time (local unless it has a zone), or an age.")
 @click.option("--until", callback=_to_time, help="The same.")
@@ -122,7 +123,7 @@ def show(file: str, last: int | None, as_json: bool, **filters: Any) -> None:
 
 
 def _matcher(
-    since: float | None, until: float | None, **fields: str | None
+    since: float | None, until: float | None, shadowed: bool, **fields: str | None
 ) -> Callable[[Record], bool]:
     from airlock.audit import time_of
 
@@ -135,6 +136,7 @@ def _matcher(
 
     return lambda record: (
         all(has(record, name, value) for name, value in given.items())
+        and (not shadowed or "shadowed" in record)
         and (since is None or time_of(record) >= since)
         and (until is None or time_of(record) < until)
     )
@@ -143,7 +145,10 @@ def _matcher(
 def _line(record: Record, as_json: bool) -> str:
     if as_json:
         return json.dumps(record)
-    details = (f"{name}={record[name]}" for name in _DETAILS if name in record)
+    details = [f"{name}={record[name]}" for name in _DETAILS if name in record]
+    for each in passed if isinstance(passed := record.get("shadowed"), list) else ():
+        if isinstance(each, dict):  # the chain is not checked here, so a record may hold anything
+            details.append(f"shadowed={each.get('code')}({each.get('rule')})")
     what = record.get("outcome", record["event"])
     line = "  ".join([record["time"], f"{what!s:<11}", str(record.get("tool", "-")), *details])
     return line if line.isascii() and line.isprintable() else visible(line)
