@@ -170,6 +170,8 @@ def test_init_overwrites_only_when_told():
     airlock("init", "shop_tools:guard", "--force")
     assert "Did you mean 'guard'" in airlock("init", "shop_tools:gaurd", "--force", status=2)
     airlock("init", status=2)
+    for module in ("shop_tools", "shop_tools.py"):
+        assert f"as in {module}:guard" in airlock("init", module, status=2)
 
 
 def test_init_from_a_url(monkeypatch):

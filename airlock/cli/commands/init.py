@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -60,6 +61,9 @@ def command(
     output = output if output.suffix in (".yaml", ".yml") else Path(f"{output}.yaml")
     tests, schemas = output.with_suffix(".test.yaml"), output.with_suffix(".tools.json")
     guard = source[0] if len(source) == 1 and re.fullmatch(GUARD_NAME, source[0]) else None
+    module = Path(source[0].removesuffix(".py") + ".py") if len(source) == 1 else None
+    if module and module.is_file() and not shutil.which(source[0]):
+        raise click.UsageError(f"Name the Airlock object in {module}, as in {source[0]}:guard.")
     if not force and (taken := [p for p in (output, tests, schemas) if p.exists()]):
         raise Unusable(f"{taken[0]} exists. Name another file with --output, or use --force.")
     listing: list[dict[str, Any]] = []
