@@ -123,14 +123,21 @@ def response(call: Call) -> AirlockResponse:
             error=_describe(error),
             fix_hints=["The tool itself failed. Retry only if the error shows what to change."],
         )
-    if call.answers and any(answer.edited for answer in call.answers):
-        edited = "A person changed the arguments, and the tool ran with theirs, not with yours."
-        reply["fix_hints"] = [*reply.fix_hints, edited]
     if call.stripped:
-        reply["stripped_args"] = names = list(call.stripped)
-        ignored = f"These unknown parameters were ignored: {', '.join(names)}"
-        reply["fix_hints"] = [*reply.fix_hints, ignored]
+        reply["stripped_args"] = list(call.stripped)
+    if (call.stripped or call.answers) and (told := notes(call)):
+        reply["fix_hints"] = [*reply.fix_hints, *told]
     return reply
+
+
+def notes(call: Call) -> list[str]:
+    """How the call that ran differs from the one that the model made."""
+    told = []
+    if any(answer.edited for answer in call.answers):
+        told.append("A person changed the arguments, and the tool ran with theirs, not with yours.")
+    if call.stripped:
+        told.append(f"These unknown parameters were ignored: {', '.join(call.stripped)}")
+    return told
 
 
 def _describe(error: BaseException) -> str:

@@ -22,6 +22,7 @@ from airlock import (
     RetryPolicy,
     SecurityPolicy,
     SetupError,
+    TerminalApprover,
     get_current_context,
     mask,
 )
@@ -47,6 +48,8 @@ async def later(anything=None):
         lambda: Airlock(approver=lambda: True),
         lambda: Airlock(clock=lambda zone: 0),
         lambda: Airlock(clock=later),
+        lambda: Airlock(clock=time.localtime),
+        lambda: Airlock(approver=TerminalApprover),
         lambda: Airlock().approvals.on_request(lambda: None),
         lambda: Airlock().tool(undo=lambda result: None),
         lambda: Airlock().tool(cost=lambda: 1),

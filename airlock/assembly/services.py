@@ -98,10 +98,12 @@ class Services:
             if not isinstance(value, tuple(getattr(import_module(module), k) for k in kinds)):
                 wanted = " or ".join(kinds)
                 raise SetupError(f"{name} must be of type {wanted}, not {type(value).__name__}.")
+        if isinstance(self.approver, type):
+            raise SetupError(f"approver must be an instance: {self.approver.__name__}().")
         if self.approver is not None:
             check_function("approver", self.approver, "request", may_be_async=True)
         if self.clock is not None:
-            check_function("clock", self.clock)
+            _check_clock(self.clock)
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -200,6 +202,16 @@ def to_policy(policy: object) -> SecurityPolicy | Resolver | None:
         raise SetupError("policy must be a SecurityPolicy, a path, or a function of the context.")
     check_function("A policy resolver", policy, "context")
     return cast("Resolver", policy)
+
+
+def _check_clock(clock: Callable[[], object]) -> None:
+    check_function("clock", clock)
+    try:
+        now = clock()
+    except Exception:
+        return  # it may only be down; until it is back, calls are refused
+    if not isinstance(now, int | float):
+        raise SetupError(f"clock must give seconds since the epoch, not {now!r}.")
 
 
 def _now(clock: Callable[[], float] | None) -> Now:

@@ -142,4 +142,8 @@ class Exchange(Relay):
         reply = self.result
         if self._data is not _UNOPENED:
             reply = self.reply if reply is self._data else self.close(self.reply, reply)
-        return self.noted(reply, replies.response(self).fix_hints[-1]) if self.stripped else reply
+        if self.inner and self.inner.answers:
+            self.answers += self.inner.answers
+        if (self.stripped or self.answers) and (notes := replies.notes(self)):
+            return self.noted(reply, " ".join(notes))
+        return reply

@@ -146,7 +146,7 @@ class ToolCall:
         if stateless:  # a result that `once` kept may be of another revision
             member(response, "result").setdefault("resultType", "complete")
         if call.stripped and type(content := member(response, "result").get("content")) is list:
-            content.append({"type": "text", "text": replies.response(call).fix_hints[-1]})
+            content += ({"type": "text", "text": note} for note in replies.notes(call))
         return response
 
     def _truthful(self, refusal: AirlockResponse) -> AirlockResponse:

@@ -139,6 +139,7 @@ async def test_what_the_guards_approver_edits_is_what_runs(framework, layer, tmp
     shop = Shop(layer, policy=policy(tmp_path, ASK), approver=lambda request: edit)
     run = await play(framework, shop.guard, [shop.refund], refund(200), answer=False)
     assert shop.done == [("A1", 150, False)] and not run.questions
+    assert "A person changed the arguments" in run.replies[0]
 
 
 @pytest.mark.parametrize(
