@@ -26,6 +26,7 @@ _READ_WITH_VALUE = _TELLING - labels.SECRETS | {labels.ID, labels.THING}
 _TEXT = frozenset({str})
 _MOST_ITEMS = 200_000
 _MOST_CHARACTERS = 2 << 20
+_MOST_REMEMBERED = 1000
 _silent_keys: set[object] = set()
 
 
@@ -109,6 +110,7 @@ class Masking(Walk):
         self._detector = redaction.detector
         self._copies: Copies | None = None
         self._in_object = 0
+        self._read: dict[tuple[str, str], str] = {}  # rows repeat their cells
         if suspicions in ((), (EMAIL_RULE,)) and not redaction.exact:
             self.needle = "@"
 
@@ -126,7 +128,12 @@ class Masking(Walk):
                 return masked
             if len(text) <= WINDOW and not detector.suspicions(text):
                 return text
-        return redaction.mask(text, f"{label}: " if label in _READ_WITH_VALUE else "")
+        before = f"{label}: " if label in _READ_WITH_VALUE else ""
+        if (masked := self._read.get((text, before))) is None:
+            masked = redaction.mask(text, before)
+            if len(self._read) < _MOST_REMEMBERED:
+                self._read[text, before] = masked
+        return text if masked == text else masked
 
     def _plain_addresses(self, text: str) -> str | None:
         """A shortcut for the commonest finding, where the text can hold no other."""
