@@ -28,10 +28,10 @@ def _timings(guard, trail):
     small, large = guard(add), guard(save)
     assert (small(x=1, note="hello"), large(rows=ROWS)) == (2, 100)
     assert len(trail.read_text().splitlines()) >= 2
-    return [
-        harness.microseconds(lambda: small(x=1, note="hello")),
-        harness.microseconds(lambda: large(rows=ROWS)),
-    ]
+    return {
+        "small": harness.microseconds(lambda: small(x=1, note="hello")),
+        "100 rows in": harness.microseconds(lambda: large(rows=ROWS)),
+    }
 
 
 def ours(trail, effect=None):
@@ -71,11 +71,16 @@ def _reading(trail):
 def rows():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        theirs = harness.run_side(harness.agent_airlock(), "audit", "peer", folder / "peer.jsonl")
-        for case, *effect in (("a read (one record)", "read"), ("an effect (two records)",)):
-            mine = harness.run_side(sys.executable, "audit", "ours", folder / case, *effect)
-            for size, us, them in zip(("small", "100 rows in"), mine, theirs, strict=True):
-                yield Row(f"Audited call, {case}, {size}", us, "µs", "agent-airlock", them, 1 / 3)
+        theirs, *mine = harness.in_turns(
+            harness.side(harness.agent_airlock(), "audit", "peer", folder / "peer.jsonl"),
+            harness.side(sys.executable, "audit", "ours", folder / "reads.jsonl", "read"),
+            harness.side(sys.executable, "audit", "ours", folder / "effects.jsonl"),
+        )
+        cases = "a read (one record)", "an effect (two records)"
+        for case, times in zip(cases, mine, strict=True):
+            for size, us in times.items():
+                name = f"Audited call, {case}, {size}"
+                yield Row(name, us, "µs", "agent-airlock", theirs[size], 1 / 3)
         yield from _reading(folder / "long.jsonl")
 
 

@@ -121,8 +121,10 @@ def first_call(python, package):
 
 def rows():
     peer = harness.agent_airlock()
-    ours = harness.run_side(sys.executable, "calls", "airlock")
-    theirs = harness.run_side(peer, "calls", "agent_airlock")
+    ours, theirs = harness.in_turns(
+        harness.side(sys.executable, "calls", "airlock"),
+        harness.side(peer, "calls", "agent_airlock"),
+    )
     for case, time in ours.items():
         yield Row(case, time, "µs", PEER * (case in theirs), theirs.get(case), TARGETS.get(case))
     starts = first_call(sys.executable, "airlock"), first_call(peer, "agent_airlock")

@@ -54,6 +54,24 @@ def run_side(python, module, *arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def in_turns(*sides, turns=3):
+    """The best times of each side, which gives one time or a dict of them.
+
+    A shared machine's speed changes from one second to the next, so the sides take turns.
+    """
+    runs = zip(*([side() for side in sides] for _ in range(turns)), strict=True)
+    return [
+        {case: min(run[case] for run in own) for case in own[0]}
+        if isinstance(own[0], dict)
+        else min(own)
+        for own in runs
+    ]
+
+
+def side(python, module, *arguments):
+    return partial(run_side, python, module, *arguments)
+
+
 def microseconds(action, seconds=0.3, rounds=7, clock=time.process_time):
     """The time of one `action()`: the best of several rounds, in CPU time unless told otherwise."""
 

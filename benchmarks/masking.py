@@ -10,7 +10,7 @@ import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from benchmarks.harness import ROOT, Row, agent_airlock, microseconds, run_side, show
+from benchmarks.harness import ROOT, Row, agent_airlock, in_turns, microseconds, show, side
 
 MB = 1_000_000
 PRESIDIO_KINDS = ["EMAIL_ADDRESS", "PHONE_NUMBER", "CREDIT_CARD", "IBAN_CODE", "US_SSN"]
@@ -63,6 +63,9 @@ def results():
         "100 rows, clean": rows,
         "100 rows, an address in each": [r | {"email": f"u{r['id']}.x@example.com"} for r in rows],
         "100 rows, three findings in each": [r | contact(r["id"]) for r in rows],
+        "100 rows, a phone number in a sentence of each": [
+            r | {"note": f"Please call 415-555-{2000 + r['id']} about the delay"} for r in rows
+        ],
         "1 MB of prose": prose(),
         "1 MB of source code": source_code(),
         "1 MB of log": log(),
@@ -107,7 +110,8 @@ def presidio():
 def rows():
     from airlock import Airlock
 
-    ours, theirs = guarded_times(Airlock()), run_side(agent_airlock(), "masking", "peer")
+    peer = side(agent_airlock(), "masking", "peer")
+    ours, theirs = in_turns(lambda: guarded_times(Airlock()), peer)
     for case, time in ours.items():
         target = 1 / 8 if "MB" in case else 1 / 5
         yield Row(f"Masking {case}", time, "µs", "agent-airlock", theirs[case], target)

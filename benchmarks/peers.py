@@ -64,8 +64,10 @@ def side(name):
 def rows():
     peers = {"governance": "agent-governance-toolkit-core==5.0.0", "tenuo": "tenuo==0.3.3"}
     for name, requirement in peers.items():
-        theirs = harness.run_side(harness.environment(name, requirement), "peers", name)
-        our_time = harness.run_side(sys.executable, "peers", "ours")
+        our_time, theirs = harness.in_turns(
+            harness.side(sys.executable, "peers", "ours"),
+            harness.side(harness.environment(name, requirement), "peers", name),
+        )
         peer = requirement.partition("=")[0]
         yield Row("A call under a bound on an argument", our_time, "µs", peer, theirs, 1 / 2)
 

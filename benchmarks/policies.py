@@ -112,11 +112,13 @@ def rows():
     peer = harness.environment("edictum", "edictum[yaml]==0.19.0")
     with tempfile.TemporaryDirectory() as folder:
         one, ten, thousand = (write_policy(folder, rules) for rules in (1, 10, 1000))
-        ours, theirs = guarded_call(one), harness.run_side(peer, "policies", "edictum")
+        ours, theirs = harness.in_turns(
+            lambda: guarded_call(one), harness.side(peer, "policies", "edictum")
+        )
         case = "A call under a role, a condition and a rate limit"
         yield Row(case, ours, "µs", "edictum, decision alone", theirs, 1 / 2)
         # The same within the noise of timing.
-        many, few = guarded_call(thousand), guarded_call(ten)
+        many, few = harness.in_turns(lambda: guarded_call(thousand), lambda: guarded_call(ten))
         yield Row("That call under 1,000 rules", many, "µs", "under 10 rules", few, 1.1)
         yield policy_tests(folder, 1000)
         yield Row("Loading 10 rules in a new process", first_load(ten), "ms")

@@ -4,11 +4,12 @@ import asyncio
 import subprocess
 import sys
 import time
+from functools import partial
 
 from pydantic import BaseModel
 
 from airlock import Airlock, AirlockConfig, LocalSandbox
-from benchmarks.harness import Row, microseconds, show
+from benchmarks.harness import Row, in_turns, microseconds, show
 
 BARE = ["bwrap", "--unshare-all", "--cap-drop", "ALL", "--clearenv", "--ro-bind", "/", "/"]
 BARE += ["--proc", "/proc", "--dev", "/dev", sys.executable, "-c", "pass"]
@@ -36,7 +37,7 @@ async def nap() -> None:
 
 
 def elapsed_ms(action):
-    return microseconds(action, seconds=1.5, clock=time.perf_counter) / 1000
+    return microseconds(action, seconds=0.7, clock=time.perf_counter) / 1000
 
 
 def guarded(function, **config):
@@ -46,7 +47,7 @@ def guarded(function, **config):
 
 
 def rows():
-    bare = elapsed_ms(lambda: subprocess.run(BARE, check=True))
+    bare = partial(elapsed_ms, lambda: subprocess.run(BARE, check=True))
     plain, awaited, typed, napping = map(guarded, (calculate, calculate_async, answer, nap))
     unmasked = guarded(calculate, sanitize_output=False)
 
@@ -59,7 +60,8 @@ def rows():
             ("the same, async", lambda: loop.run(awaited("6 * 7"))),
             ("the same, returning a pydantic model", lambda: typed("6 * 7")),
         ):
-            yield Row(f"Sandbox: {case}", elapsed_ms(action), "ms", PEER, bare, 0.2)
+            ours, theirs = in_turns(partial(elapsed_ms, action), bare)
+            yield Row(f"Sandbox: {case}", ours, "ms", PEER, theirs, 0.2)
         together = elapsed_ms(lambda: loop.run(naps()))
         yield Row("Sandbox: 16 calls of 250 ms at once", together, "ms", "in turn", 4000, 0.125)
     for count in (10_000, 100_000):

@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from airlock import Airlock, AirlockContext
@@ -57,16 +58,18 @@ def _server_seconds(client):
     return used["used_cpu_sys"] + used["used_cpu_user"]
 
 
+def _cpu(call, client):
+    here, there = time.process_time(), _server_seconds(client)
+    count = _calls_for(SECONDS / 3, call)
+    here, there = time.process_time() - here, _server_seconds(client) - there
+    return {"a call": here / count * 1e6, "the server": there / count * 1e6}
+
+
 def _cost(name, url, client):
-    for case, limits in CASES.items():
-        call = guarded(url, limits)
-        _calls_for(0.3, call)
-        here, there = time.process_time(), _server_seconds(client)
-        count = _calls_for(SECONDS, call)
-        here, there = time.process_time() - here, _server_seconds(client) - there
-        yield Row(f"{name}, {case}: CPU of a call", here / count * 1e6)
-        if name == "Redis":
-            yield Row(f"{name}, {case}: CPU of the server", there / count * 1e6)
+    sides = [partial(_cpu, guarded(url, limits), client) for limits in CASES.values()]
+    for case, times in zip(CASES, harness.in_turns(*sides, turns=9), strict=True):
+        for part in times if name == "Redis" else ["a call"]:
+            yield Row(f"{name}, {case}: CPU of {part}", times[part])
 
 
 def _throughput(url, workers):
