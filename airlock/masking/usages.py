@@ -6,7 +6,7 @@ from functools import partial
 
 from airlock.masking.credentials import is_blank, looks_chosen, looks_random
 from airlock.masking.kinds import SECRET, Rule, Span, lazy
-from airlock.masking.view import QUOTES
+from airlock.masking.view import QUOTES, UNSPACED
 
 _Q = f"[{QUOTES}]"
 _BARE = rf"[^\s{QUOTES}]"
@@ -107,5 +107,11 @@ RULES = (
     Rule((SECRET,), r"@(?:tcp|unix)\(", _before_address),
 )
 
-# For RE2: what is echoed is known for a password only by the command that reads it.
-UNFINISHED = (r"\b(?:echo|printf) (?:-n )?\S+ ?(?:\|[^\n]*)?",)
+_TELLS = "|".join([*_CERTAIN, *_LIKELY, _SIGNS_IN])
+# For RE2.
+UNFINISHED = (
+    # What is echoed is known for a password only by the command that reads it.
+    r"\b(?:echo|printf) (?:-n )?\S+ ?(?:\|[^\n]*)?",
+    # A script with no spaces ends other words, but not a password, here or in a URL or a tag.
+    rf"(?:(?:{_TELLS})[^\n]*|[\w/][:>]\S*)[{UNSPACED}]\S*",
+)

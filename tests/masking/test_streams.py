@@ -78,6 +78,25 @@ def test_a_finding_does_not_hide_its_neighbour(text, expected):
     assert shape(mask(text)) == shape("".join(streamed(text))) == expected
 
 
+@pytest.mark.parametrize("password", ["密码hunter2", "hunter2비밀x"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        "db://ada:{}@host/shop",
+        "db://用户:{}@host/shop",
+        "ada:{}@tcp(db:3306)/shop",
+        "mysql -u root -p{} shop",
+        'db.setPassword("{}");',
+    ],
+)
+def test_a_password_in_a_script_without_spaces_is_held_whole(place, password):
+    assert shape("".join(streamed(place.format(password)))) == place.format("<SECRET>")
+
+
+def test_such_a_password_in_a_tag():
+    assert shape("".join(streamed("<pwd>hunter2비밀x</pwd>"))) == "<pwd><SECRET></pwd>"
+
+
 @pytest.mark.parametrize("size", [7, 1000, 1 << 20])
 def test_a_wide_heading_labels_every_row_of_a_long_table(size):
     heading = "id,password," + ",".join(f"column{n}" for n in range(100))
