@@ -66,7 +66,10 @@ class Run:
 
 class ChatModel(BaseChatModel):
     run: object
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **settings):
         self.run.offered = [tool.name for tool in tools]
